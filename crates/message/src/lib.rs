@@ -1,0 +1,11 @@
+//! Messages as the broker holds them: the publisher's bytes, read through borrowed views.
+
+mod properties;
+mod run;
+mod table;
+pub mod wire;
+
+pub use properties::Properties;
+pub use run::{Message, Messages, Run, RunBuilder};
+pub use table::{ArrayRef, MAX_NESTING, Table, TableRef, Value};
+pub use wire::DecodeError;

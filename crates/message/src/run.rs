@@ -1,0 +1,143 @@
+//! Runs: consecutive messages in one buffer, the unit in which the broker hands over, stores and
+//! shares messages. The bytes are the same in memory and on disk.
+//!
+//! ```text
+//! body length u32 | properties length u32 | key length u16 | exchange length u8 | protocol u8
+//! exchange | routing key | properties | body                              (little-endian)
+//! ```
+
+use bytes::Bytes;
+
+const HEADER_LEN: usize = 12;
+/// The protocol whose encoding the properties and body are in.
+const AMQP_091: u8 = 0;
+
+/// One message, borrowed from a read buffer or a run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Message<'a> {
+    /// At most 255 bytes.
+    pub exchange: &'a [u8],
+    /// At most 65,535 bytes.
+    pub routing_key: &'a [u8],
+    /// Encoded [`Properties`](crate::Properties).
+    pub properties: &'a [u8],
+    pub body: &'a [u8],
+}
+
+impl Message<'_> {
+    /// How many bytes the message takes in a run.
+    #[inline]
+    pub fn stored_len(&self) -> usize {
+        HEADER_LEN
+            + self.exchange.len()
+            + self.routing_key.len()
+            + self.properties.len()
+            + self.body.len()
+    }
+}
+
+/// The messages in the bytes of a run.
+#[derive(Clone, Debug)]
+pub struct Messages<'a>(&'a [u8]);
+
+impl<'a> Messages<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
+    /// The bytes of the next `count` messages, or of all if there are fewer.
+    pub fn take_bytes(&mut self, count: usize) -> &'a [u8] {
+        let start = self.0;
+        self.take(count).for_each(drop);
+        &start[..start.len() - self.0.len()]
+    }
+}
+
+impl<'a> Iterator for Messages<'a> {
+    type Item = Message<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Message<'a>> {
+        let (&[b0, b1, b2, b3, p0, p1, p2, p3, k0, k1, exchange_len, _], mut rest) =
+            self.0.split_first_chunk::<HEADER_LEN>()?;
+        let message = Message {
+            exchange: rest.split_off(..usize::from(exchange_len))?,
+            routing_key: rest.split_off(..usize::from(u16::from_le_bytes([k0, k1])))?,
+            properties: rest.split_off(..u32::from_le_bytes([p0, p1, p2, p3]) as usize)?,
+            body: rest.split_off(..u32::from_le_bytes([b0, b1, b2, b3]) as usize)?,
+        };
+        self.0 = rest;
+        Some(message)
+    }
+}
+
+/// Consecutive messages. Clones and parts share the bytes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Run {
+    bytes: Bytes,
+    count: u32,
+}
+
+impl Run {
+    /// `bytes` must be `count` whole messages from another run.
+    pub fn from_stored(bytes: Bytes, count: u32) -> Self {
+        Self { bytes, count }
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    pub fn messages(&self) -> Messages<'_> {
+        Messages(&self.bytes)
+    }
+}
+
+/// A run that is being filled.
+#[derive(Debug, Default)]
+pub struct RunBuilder {
+    bytes: Vec<u8>,
+    count: u32,
+}
+
+impl RunBuilder {
+    #[inline]
+    pub fn push(&mut self, message: &Message<'_>) {
+        let mut header = [AMQP_091; HEADER_LEN];
+        header[..4].copy_from_slice(&(message.body.len() as u32).to_le_bytes());
+        header[4..8].copy_from_slice(&(message.properties.len() as u32).to_le_bytes());
+        header[8..10].copy_from_slice(&(message.routing_key.len() as u16).to_le_bytes());
+        header[10] = message.exchange.len() as u8;
+        self.bytes.reserve(message.stored_len());
+        self.bytes.extend_from_slice(&header);
+        self.bytes.extend_from_slice(message.exchange);
+        self.bytes.extend_from_slice(message.routing_key);
+        self.bytes.extend_from_slice(message.properties);
+        self.bytes.extend_from_slice(message.body);
+        self.count += 1;
+    }
+
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), count: 0 }
+    }
+
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    pub fn byte_len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn finish(mut self) -> Run {
+        // A queued run must not pin much more memory than it uses.
+        if self.bytes.capacity() > self.bytes.len() * 2 {
+            self.bytes = self.bytes.as_slice().to_vec();
+        }
+        Run { bytes: self.bytes.into(), count: self.count }
+    }
+}
