@@ -3,6 +3,8 @@
 
 pub mod frame;
 mod method;
+#[cfg(test)]
+mod tests;
 
 pub use frame::{ContentHeader, Frame, FrameError, FrameKind, PROTOCOL_HEADER};
 pub use leveret_message::wire::LongStr;

@@ -3,6 +3,8 @@
 mod properties;
 mod run;
 mod table;
+#[cfg(test)]
+mod tests;
 pub mod wire;
 
 pub use properties::Properties;
