@@ -1,0 +1,78 @@
+//! Acknowledging, rejecting and recovering, and the end of a transaction.
+
+use leveret_amqp091_codec::Method;
+use leveret_broker::Outcome;
+
+use super::{Connection, Handled, Need, open};
+use crate::Output;
+use crate::channel::{Channel, Mode, Uncommitted};
+use crate::fault::{Code, Fault};
+
+impl Connection {
+    /// `requeue` is absent for an ack.
+    #[inline]
+    pub(super) fn settle(
+        &mut self,
+        number: u16,
+        tag: u64,
+        multiple: bool,
+        requeue: Option<bool>,
+    ) -> Handled {
+        let outcome = match requeue {
+            None => Outcome::Accept,
+            Some(false) => Outcome::Reject,
+            Some(true) => Outcome::Requeue,
+        };
+        let Channel { mode, unsettled, shared_prefetch, .. } = open(&mut self.channels, number)?;
+        if !shared_prefetch.is_stale() && self.stale_limits.last() != Some(&number) {
+            self.stale_limits.push(number);
+        }
+        let settle = |held| match mode {
+            Mode::Transactional(uncommitted) => uncommitted.transaction.settle(held, outcome),
+            _ => self.client.settle(held, outcome, shared_prefetch),
+        };
+        if tag == 0 && multiple {
+            unsettled.take_all().for_each(settle);
+        } else if !unsettled.take(tag, multiple, settle) {
+            return Err(
+                Code::PreconditionFailed.because(format_args!("unknown delivery tag {tag}"))
+            );
+        }
+        Ok(None)
+    }
+
+    pub(super) fn recover(&mut self, number: u16, requeue: bool) -> Result<(), Fault> {
+        if !requeue {
+            return Err(Code::NotImplemented.because("requeue=false"));
+        }
+        let channel = open(&mut self.channels, number)?;
+        for held in channel.unsettled.take_all() {
+            self.client.settle(held, Outcome::Requeue, &mut channel.shared_prefetch);
+        }
+        self.stale_limits.push(number);
+        Ok(())
+    }
+
+    pub(super) fn end_transaction(
+        &mut self,
+        number: u16,
+        commit: bool,
+        output: &mut Output,
+    ) -> Handled {
+        let channel = open(&mut self.channels, number)?;
+        let Mode::Transactional(uncommitted) = &mut channel.mode else {
+            return Err(Code::PreconditionFailed.because("channel is not transactional"));
+        };
+        let Uncommitted { transaction, returns } = std::mem::take(&mut **uncommitted);
+        let need = if commit {
+            output.frames.extend_from_slice(&returns);
+            self.stale_limits.push(number);
+            Some(Need::Stored(self.client.commit(transaction, &mut channel.shared_prefetch)))
+        } else {
+            transaction.roll_back(&mut channel.unsettled);
+            output.method(number, Method::TxRollbackOk);
+            None
+        };
+        self.count_buffers(number).map(|()| need)
+    }
+}

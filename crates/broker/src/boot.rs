@@ -1,0 +1,125 @@
+//! From a data directory to a broker and its workers.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use leveret_storage::disk::Disk;
+use leveret_storage::{FileId, OnDamage, QueueImage, Recovery, RecoveryError, Storage, Survey};
+use leveret_topology::{Command, QueueSpec, Topology};
+
+use crate::checkpoints::Checkpoints;
+use crate::definitions::Definitions;
+use crate::shard::Shard;
+use crate::{Broker, QueueId, Settings, loading, names};
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(transparent)]
+    Recovery(#[from] RecoveryError),
+    #[error("the stored definitions cannot be read: {0}")]
+    Definitions(#[from] postcard::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+type Worker = Pin<Box<dyn Future<Output = io::Result<()>> + Send>>;
+
+/// What must run for the broker to work. All finish after [`Broker::stop`]; if one fails, the node
+/// must stop.
+pub struct Workers {
+    /// These never block: one for each event loop.
+    pub shards: Vec<Worker>,
+    /// These block on files, and each needs a thread. With their names.
+    pub blocking: Vec<(&'static str, Worker)>,
+}
+
+pub struct Opened {
+    pub broker: Arc<Broker>,
+    pub workers: Workers,
+    pub queues: usize,
+    pub messages: u64,
+    /// What [`OnDamage::Salvage`] found.
+    pub damage: Vec<(FileId, Range<u64>)>,
+}
+
+impl Broker {
+    /// Recovers what is stored. Blocks on I/O.
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        settings: Settings,
+        on_damage: OnDamage,
+    ) -> Result<Opened, OpenError> {
+        let mut recovery = Recovery::read(disk, settings.sizes, on_damage)?;
+        let topology = recover_topology(&recovery, &settings)?;
+        let mut stored = std::mem::take(&mut recovery.queues);
+        let image = |id| stored.remove(&id).unwrap_or_else(|| QueueImage::empty(id));
+        let queues = topology.queues().map(|entry| entry.id).map(image).collect();
+        let survey = Survey { topology: topology.snapshot().into(), queues, clean: false };
+        let damage = recovery.damage.clone();
+        let salt = u64::from_ne_bytes(names::random_bytes());
+        let Storage { log, space, writer, keeper, loader } =
+            recovery.start(&survey, salt, settings.disk_free_limit)?;
+
+        let definitions = Definitions { topology, ticket: Default::default() };
+        let broker = Arc::new(Self::new(settings, definitions, log, space));
+        let queues = survey.queues.len();
+        let messages = survey.queues.iter().map(|image| image.persistent.live().len()).sum();
+        let mut shards =
+            Vec::from_iter((0..broker.shards.len()).map(|index| Shard::new(broker.clone(), index)));
+        for image in survey.queues {
+            if let Some(entry) = broker.definitions.read().topology.queue(image.id) {
+                shards[broker.shard_of(image.id)].add_queue(image, &entry.spec);
+            }
+        }
+        let mut blocking: Vec<(_, Worker)> = vec![
+            ("log", Box::pin(writer.run())),
+            ("checkpoints", Box::pin(Checkpoints::new(broker.clone(), keeper).run())),
+        ];
+        for index in 0..shards.len() {
+            blocking
+                .push(("loader", infallible(loading::run(broker.clone(), index, loader.clone()))));
+        }
+        let shards = shards.into_iter().map(|shard| infallible(shard.run())).collect();
+        Ok(Opened { broker, workers: Workers { shards, blocking }, queues, messages, damage })
+    }
+}
+
+fn infallible(worker: impl Future<Output = ()> + Send + 'static) -> Worker {
+    Box::pin(async {
+        worker.await;
+        Ok(())
+    })
+}
+
+fn recover_topology(recovery: &Recovery, settings: &Settings) -> Result<Topology, postcard::Error> {
+    let mut topology = if recovery.is_new() {
+        Topology::default()
+    } else {
+        Topology::restore(&recovery.topology)?
+    };
+    let first_logged = topology.next_queue_id();
+    let mut declared = BTreeSet::new();
+    for record in &recovery.commands {
+        topology.replay(record)?;
+        declared.insert(QueueId(topology.next_queue_id().0 - 1));
+    }
+    let passing = topology.queues().filter(|entry| !entry.spec.survives_restart());
+    for id in Vec::from_iter(passing.map(|entry| entry.id)) {
+        topology.apply(Command::DeleteQueue { id });
+    }
+    let vhost = settings.default_vhost.as_str();
+    if topology.vhost(vhost).is_none() {
+        topology.apply(Command::AddVhost { name: vhost.into() });
+    }
+    // Messages whose queue's declaration was in a damaged part of the log.
+    for (&id, _) in recovery.queues.range(first_logged..).filter(|(id, _)| !declared.contains(id)) {
+        let name = format!("recovered-{}", id.0);
+        tracing::warn!("a queue's declaration was lost; its messages are in '{name}'");
+        let spec = QueueSpec { durable: true, ..QueueSpec::default() };
+        topology.apply(Command::DeclareQueue { vhost: vhost.into(), name: name.into(), id, spec });
+    }
+    Ok(topology)
+}

@@ -1,0 +1,112 @@
+//! The worker that decides when to write a checkpoint, and gathers the state for it.
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+use std::task::Poll;
+
+use leveret_storage::{Keeper, QueueImage, Relocation, Survey};
+
+use crate::Broker;
+use crate::loading::Errand;
+use crate::shard::Command;
+
+/// Ticks between checkpoints while the log grows slowly, and while the disk is short of space.
+const TICKS_USUALLY: u32 = 12;
+const TICKS_WHEN_LOW: u32 = 1;
+
+pub(crate) enum Note {
+    Tick,
+    /// One shard's answer to [`Command::Survey`].
+    Images(Vec<QueueImage>),
+    Stop,
+}
+
+pub(crate) struct Checkpoints {
+    broker: Arc<Broker>,
+    keeper: Keeper,
+    /// The last snapshot of the topology, with its version.
+    topology: Option<(u64, Arc<[u8]>)>,
+    ticks: u32,
+    stopping: bool,
+    images: Vec<Vec<QueueImage>>,
+}
+
+impl Checkpoints {
+    pub fn new(broker: Arc<Broker>, keeper: Keeper) -> Self {
+        Self { broker, keeper, topology: None, ticks: 0, stopping: false, images: Vec::new() }
+    }
+
+    /// Blocks on I/O. Stops the other workers when it has written the last checkpoint.
+    pub async fn run(mut self) -> io::Result<()> {
+        loop {
+            self.wait_until_due().await;
+            let last = self.stopping;
+            let result = self.checkpoint(last).await;
+            if last {
+                self.broker.loaders.iter().for_each(|loader| _ = loader.send(Errand::Stop));
+                self.broker.log.close();
+                return result;
+            }
+            if let Err(error) = result {
+                tracing::error!(
+                    "cannot write a checkpoint or segment, and will try again: {error}"
+                );
+            }
+        }
+    }
+
+    async fn wait_until_due(&mut self) {
+        self.ticks = 0;
+        poll_fn(|cx| {
+            self.broker.checkpoints.take(cx).into_iter().for_each(|note| self.note(note));
+            let patience = if self.broker.space.is_low() { TICKS_WHEN_LOW } else { TICKS_USUALLY };
+            if self.stopping || self.ticks >= patience && self.keeper.has_work() {
+                return Poll::Ready(());
+            }
+            self.keeper.poll_due(cx)
+        })
+        .await;
+    }
+
+    fn note(&mut self, note: Note) {
+        match note {
+            Note::Tick => self.ticks = self.ticks.saturating_add(1),
+            Note::Images(images) => self.images.push(images),
+            Note::Stop => self.stopping = true,
+        }
+    }
+
+    async fn checkpoint(&mut self, last: bool) -> io::Result<()> {
+        let begun = self.keeper.begin();
+        let topology = self.snapshot_topology();
+        self.broker.shards.iter().for_each(|shard| _ = shard.send(Command::Survey { last }));
+        while self.images.len() < self.broker.shards.len() {
+            self.broker.checkpoints.receive().await.into_iter().for_each(|note| self.note(note));
+        }
+        let survey =
+            Survey { topology, queues: self.images.drain(..).flatten().collect(), clean: last };
+        if let Some(relocation) = self.keeper.checkpoint(begun, &survey).await? {
+            self.announce(relocation);
+        }
+        Ok(())
+    }
+
+    fn snapshot_topology(&mut self) -> Arc<[u8]> {
+        let topology = &self.broker.definitions.read().topology;
+        self.topology.take_if(|(version, _)| *version != topology.version());
+        self.topology
+            .get_or_insert_with(|| (topology.version(), topology.snapshot().into()))
+            .1
+            .clone()
+    }
+
+    fn announce(&self, Relocation { sources, mut moved }: Relocation) {
+        for (index, shard) in self.broker.shards.iter().enumerate() {
+            let moved = moved
+                .extract_if(.., |(shelf, _)| self.broker.shard_of(shelf.queue) == index)
+                .collect();
+            shard.send(Command::Relocated(Relocation { sources: sources.clone(), moved }));
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Direct reply-to: replies go straight to the caller's connection, through no queue.
+
+use std::sync::Arc;
+
+use leveret_message::Run;
+
+use super::Client;
+use crate::inbox::output_cost;
+use crate::names::RANDOM_LEN;
+use crate::{Broker, ConsumerId, Event, random_name};
+
+/// The name that a caller consumes from and puts in `reply_to`.
+pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
+const ADDRESS_PREFIX: &str = "amq.rabbitmq.reply-to.";
+/// Replies are dropped once this many bytes wait for a caller that does not read.
+const MAX_UNREAD: i64 = 64 << 20;
+
+/// Where one caller gets its replies, until this is dropped.
+pub struct ReplyAddress {
+    broker: Arc<Broker>,
+    name: Box<[u8]>,
+    pub consumer: ConsumerId,
+}
+
+impl ReplyAddress {
+    pub(super) fn name(&self) -> &[u8] {
+        &self.name
+    }
+}
+
+impl Drop for ReplyAddress {
+    fn drop(&mut self) {
+        self.broker.reply_addresses.lock().remove(&self.name);
+    }
+}
+
+/// Whether `key` is, or once was, a caller's address.
+#[inline]
+pub(super) fn is_address(key: &[u8]) -> bool {
+    key.len() == ADDRESS_PREFIX.len() + RANDOM_LEN && key.starts_with(ADDRESS_PREFIX.as_bytes())
+}
+
+impl Client {
+    pub fn open_reply_address(&self) -> ReplyAddress {
+        let name: Box<[u8]> = random_name(ADDRESS_PREFIX).into_bytes().into();
+        let consumer = ConsumerId(self.broker.next_id());
+        self.broker.reply_addresses.lock().insert(name.clone(), (self.inbox.clone(), consumer));
+        ReplyAddress { broker: self.broker.clone(), name, consumer }
+    }
+
+    /// If `name` belongs to direct reply-to: whether it can be replied to.
+    pub(super) fn reply_name_is_live(&self, name: &str) -> Option<bool> {
+        if name.starts_with(ADDRESS_PREFIX) {
+            return Some(self.broker.reply_addresses.lock().contains_key(name.as_bytes()));
+        }
+        (name == DIRECT_REPLY_TO).then_some(true)
+    }
+}
+
+impl Broker {
+    pub(super) fn send_reply(&self, address: &[u8], run: Run) {
+        let Some((inbox, consumer)) = self.reply_addresses.lock().get(address).cloned() else {
+            return;
+        };
+        if inbox.output.room() > -MAX_UNREAD {
+            inbox.output.charge(output_cost(&run));
+            inbox.events.send(Event::DirectReply { consumer, run });
+        }
+    }
+}

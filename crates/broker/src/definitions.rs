@@ -1,0 +1,18 @@
+//! The topology with its log. A command is applied and appended under one lock, so the log holds
+//! commands in their order, and ahead of any message that relies on them.
+
+use leveret_storage::{Log, Ticket};
+use leveret_topology::{Command, Topology};
+
+pub(crate) struct Definitions {
+    pub topology: Topology,
+    /// Covers every command so far.
+    pub ticket: Ticket,
+}
+
+impl Definitions {
+    pub fn commit(&mut self, command: Command, log: &Log) {
+        self.ticket = log.append_topology(&self.topology.apply(command));
+        log.submit();
+    }
+}

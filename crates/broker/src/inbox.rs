@@ -1,0 +1,115 @@
+//! What comes back to a client, and the way there.
+
+use std::sync::Arc;
+
+use leveret_message::Run;
+use leveret_queue::{ConsumerId, Delivery, Outlet};
+
+use crate::gate::Gate;
+use crate::mailbox::Mailbox;
+use crate::{QueueId, Refusal, Serial};
+
+/// How many bytes of deliveries may wait for one connection's socket.
+const OUTPUT_WINDOW: i64 = 512 << 10;
+/// Stands for the framing around each message.
+const DELIVERY_OVERHEAD: i64 = 64;
+
+/// Who holds a message, which is what settling it needs to know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub queue: QueueId,
+    /// None after a get.
+    pub consumer: Option<ConsumerId>,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    Delivery {
+        queue: QueueId,
+        consumer: ConsumerId,
+        delivery: Delivery,
+    },
+    /// Replies sent straight to a [`ReplyAddress`](crate::ReplyAddress). They need no settling.
+    DirectReply {
+        consumer: ConsumerId,
+        run: Run,
+    },
+    /// Nothing more will come for the consumer: it was cancelled, or its queue was deleted.
+    Ended(ConsumerId),
+    /// The answer to the client's request.
+    Reply(Reply),
+    /// One shard has stored its part of a batch: see [`Client::stored_through`](crate::Client::stored_through).
+    Stored(Serial),
+    AlarmsCleared,
+    Shutdown,
+}
+
+#[derive(Debug)]
+pub enum Reply {
+    Done,
+    Counts {
+        messages: u64,
+        consumers: u64,
+    },
+    Got {
+        queue: QueueId,
+        delivery: Option<Delivery>,
+        remaining: u64,
+    },
+    Refused(Refusal),
+    /// The queue was deleted while the request was on its way. Asking again gives the true answer.
+    Gone,
+}
+
+pub(crate) struct Inbox {
+    pub events: Mailbox<Event>,
+    pub output: Arc<Gate>,
+}
+
+impl Inbox {
+    pub fn new() -> Self {
+        Self { events: Mailbox::default(), output: Arc::new(Gate::new(OUTPUT_WINDOW)) }
+    }
+
+    pub fn reply(&self, reply: Reply) -> bool {
+        self.events.send(Event::Reply(reply))
+    }
+}
+
+/// What a run takes of a connection's output window.
+pub(crate) fn output_cost(run: &Run) -> i64 {
+    run.bytes().len() as i64 + i64::from(run.count()) * DELIVERY_OVERHEAD
+}
+
+/// The way from a queue to one consumer, or to one get.
+pub(crate) struct Link {
+    pub inbox: Arc<Inbox>,
+    pub source: Source,
+    /// A prefetch limit that other consumers share.
+    pub shared_limit: Option<Arc<Gate>>,
+}
+
+impl Outlet for Link {
+    fn offer(&mut self, wanted: u64, take: impl FnOnce(u64) -> Delivery) -> u64 {
+        let Source { queue, consumer: Some(consumer) } = self.source else { return 0 };
+        if !self.inbox.output.is_open_to(queue) {
+            return 0;
+        }
+        let count = self.shared_limit.as_ref().map_or(wanted, |limit| limit.take(wanted, queue));
+        if count == 0 {
+            return 0;
+        }
+        let delivery = take(count);
+        self.inbox.output.charge(output_cost(&delivery.run));
+        // A client that has gone has its cancel on the way.
+        if self.inbox.events.send(Event::Delivery { queue, consumer, delivery }) {
+            count
+        } else {
+            0
+        }
+    }
+
+    fn answer(&mut self, delivery: Option<Delivery>, remaining: u64) -> bool {
+        self.inbox.reply(Reply::Got { queue: self.source.queue, delivery, remaining })
+    }
+}

@@ -1,0 +1,44 @@
+//! The worker that reads messages back from disk for one shard.
+
+use std::sync::Arc;
+
+use leveret_queue::LoadRequest;
+use leveret_storage::{Loader, Span};
+
+use crate::Broker;
+use crate::shard::Command;
+
+pub(crate) enum Errand {
+    Load(LoadRequest),
+    SetAside(Span),
+    Stop,
+}
+
+/// Blocks on I/O.
+pub(crate) async fn run(broker: Arc<Broker>, shard: usize, loader: Loader) {
+    loop {
+        for errand in broker.loaders[shard].receive().await {
+            match errand {
+                Errand::Load(request) => match loader.load(request.shelf, &request.span) {
+                    Ok(runs) => _ = broker.shards[shard].send(Command::Loaded(request, runs)),
+                    Err(error) => {
+                        tracing::error!(
+                            "cannot read {}, and will try again: {error}",
+                            request.span.file
+                        );
+                        broker.failed_loads.lock().push((shard, Errand::Load(request)));
+                    }
+                },
+                Errand::SetAside(span) => match loader.set_aside(&span) {
+                    Ok(name) => {
+                        tracing::warn!("the damaged part of {} is kept in {name}", span.file)
+                    }
+                    Err(error) => {
+                        tracing::warn!("cannot keep the damaged part of {}: {error}", span.file)
+                    }
+                },
+                Errand::Stop => return,
+            }
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! What all clients and workers of one node share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use foldhash::HashMap;
+use leveret_queue::ConsumerId;
+use leveret_storage::{Log, Space};
+use parking_lot::{Mutex, RwLock};
+
+use crate::checkpoints::Note;
+use crate::definitions::Definitions;
+use crate::gate::Gate;
+use crate::inbox::Inbox;
+use crate::loading::Errand;
+use crate::mailbox::Mailbox;
+use crate::shard::Command;
+use crate::{Event, QueueId, Settings};
+
+/// Why publishers must wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Alarm {
+    #[error("low on memory")]
+    Memory,
+    #[error("low on disk")]
+    Disk,
+}
+
+pub struct Broker {
+    pub(crate) settings: Settings,
+    pub(crate) definitions: Arc<RwLock<Definitions>>,
+    pub(crate) log: Arc<Log>,
+    pub(crate) space: Arc<Space>,
+    pub(crate) shards: Vec<Mailbox<Command>>,
+    /// One for each shard.
+    pub(crate) loaders: Vec<Mailbox<Errand>>,
+    /// Reads to try again at the next tick.
+    pub(crate) failed_loads: Mutex<Vec<(usize, Errand)>>,
+    pub(crate) checkpoints: Mailbox<Note>,
+    pub(crate) clients: Mutex<Clients>,
+    pub(crate) reply_addresses: Mutex<HashMap<Box<[u8]>, Caller>>,
+    pub(crate) any_blocked: AtomicBool,
+    memory_alarm: AtomicBool,
+    last_id: AtomicU64,
+}
+
+/// The consumer behind a direct reply-to address.
+type Caller = (Arc<Inbox>, ConsumerId);
+
+#[derive(Default)]
+pub(crate) struct Clients {
+    pub inboxes: HashMap<u64, Arc<Inbox>>,
+    pub dismissed: bool,
+}
+
+impl Broker {
+    /// How often [`Self::tick`] expects to be called.
+    pub const TICK: std::time::Duration = std::time::Duration::from_millis(250);
+
+    pub(crate) fn new(
+        settings: Settings,
+        definitions: Definitions,
+        log: Arc<Log>,
+        space: Arc<Space>,
+    ) -> Self {
+        Self {
+            definitions: Arc::new(RwLock::new(definitions)),
+            log,
+            space,
+            shards: (0..settings.shards).map(|_| Mailbox::default()).collect(),
+            loaders: (0..settings.shards).map(|_| Mailbox::default()).collect(),
+            failed_loads: Mutex::default(),
+            checkpoints: Mailbox::default(),
+            clients: Mutex::default(),
+            reply_addresses: Mutex::default(),
+            any_blocked: false.into(),
+            memory_alarm: false.into(),
+            last_id: 0.into(),
+            settings,
+        }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub(crate) fn next_id(&self) -> std::num::NonZeroU64 {
+        std::num::NonZeroU64::MIN.saturating_add(self.last_id.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub(crate) fn shard_of(&self, queue: QueueId) -> usize {
+        (queue.0 % self.shards.len() as u64) as usize
+    }
+
+    pub(crate) fn send_to(&self, queue: QueueId, command: Command) {
+        self.shards[self.shard_of(queue)].send(command);
+    }
+
+    /// Gives `next`, if any, its turn at the gate.
+    pub(crate) fn wake(&self, gate: &Arc<Gate>, next: Option<QueueId>) {
+        if let Some(queue) = next {
+            self.send_to(queue, Command::Wake(queue, gate.clone()));
+        }
+    }
+
+    pub fn alarm(&self) -> Option<Alarm> {
+        if self.memory_alarm.load(Ordering::Relaxed) {
+            Some(Alarm::Memory)
+        } else {
+            self.space.is_low().then_some(Alarm::Disk)
+        }
+    }
+
+    /// Moves time on, and takes the caller's word on memory. It measures the disk, which may block.
+    pub fn tick(&self, memory_is_short: bool) {
+        self.memory_alarm.store(memory_is_short, Ordering::Relaxed);
+        self.space.refresh();
+        if memory_is_short {
+            self.shards.iter().for_each(|shard| _ = shard.send(Command::FreeMemory));
+        }
+        if self.alarm().is_none() && self.any_blocked.swap(false, Ordering::SeqCst) {
+            self.clients
+                .lock()
+                .inboxes
+                .values()
+                .for_each(|inbox| _ = inbox.events.send(Event::AlarmsCleared));
+        }
+        for (shard, errand) in std::mem::take(&mut *self.failed_loads.lock()) {
+            self.loaders[shard].send(errand);
+        }
+        self.log.tick();
+        self.checkpoints.send(Note::Tick);
+    }
+
+    /// Tells every client to leave, and lets no more in.
+    pub fn dismiss_clients(&self) {
+        let mut clients = self.clients.lock();
+        clients.dismissed = true;
+        clients.inboxes.values().for_each(|inbox| _ = inbox.events.send(Event::Shutdown));
+    }
+
+    /// Has the workers write a last checkpoint and finish. Every client must have been dropped.
+    pub fn stop(&self) {
+        self.checkpoints.send(Note::Stop);
+    }
+}

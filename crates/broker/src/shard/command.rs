@@ -1,0 +1,71 @@
+//! What a shard is asked to do. Its mailbox keeps one order for all senders, so whatever was sent
+//! before a client saw an answer happens before whatever that client causes next.
+
+use std::sync::Arc;
+
+use leveret_queue::{LoadRequest, Outcome, Terms};
+use leveret_storage::{Hold, Loaded, Parcel, Relocation, Ticket, Word};
+use leveret_topology::QueueSpec;
+use smallvec::SmallVec;
+
+use crate::gate::Gate;
+use crate::inbox::Inbox;
+use crate::{ConsumerId, QueueId, Serial, Source};
+
+pub(crate) enum Command {
+    Batch(Batch),
+    Request(QueueId, Request, Arc<Inbox>),
+    /// Answers once the ticket is durable.
+    Sync(Ticket, Arc<Inbox>),
+    Cancel(QueueId, ConsumerId),
+    /// It is the queue's turn at the gate.
+    Wake(QueueId, Arc<Gate>),
+    /// These two follow the topology.
+    Create(QueueId, QueueSpec),
+    Remove(QueueId),
+    Loaded(LoadRequest, Loaded),
+    Survey {
+        last: bool,
+    },
+    Relocated(Relocation),
+    FreeMemory,
+}
+
+/// Each gets one [`Reply`](crate::Reply).
+pub(crate) enum Request {
+    /// Answered once the ticket is durable.
+    Counts(Ticket),
+    Purge,
+    Delete {
+        if_unused: bool,
+        if_empty: bool,
+    },
+    Get,
+    Consume {
+        consumer: ConsumerId,
+        terms: Terms,
+        shared_limit: Option<Arc<Gate>>,
+    },
+}
+
+/// All that one read from a client's socket, or one transaction, has for this shard.
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub publishes: Vec<Publish>,
+    pub settlements: Vec<Settlement>,
+    pub receipt: Option<(Arc<Inbox>, Serial)>,
+    /// Shared by the parts of a transaction.
+    pub hold: Option<Arc<Hold>>,
+}
+
+pub(crate) struct Publish {
+    pub queue: QueueId,
+    pub persistent: bool,
+    pub parcel: Parcel,
+}
+
+pub(crate) struct Settlement {
+    pub source: Source,
+    pub outcome: Outcome,
+    pub words: SmallVec<[Word; 2]>,
+}

@@ -1,0 +1,89 @@
+//! Handing ready messages to consumers, oldest first.
+
+use std::ops::Range;
+
+use leveret_message::Run;
+
+use crate::consumers::Turn;
+use crate::{LoadRequest, Queue, cache};
+
+/// Consecutive messages for one consumer.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub first: u64,
+    pub run: Run,
+    pub redelivered: bool,
+}
+
+impl Delivery {
+    pub fn seqs(&self) -> Range<u64> {
+        self.first..self.first + u64::from(self.run.count())
+    }
+}
+
+/// The way to a consumer. Messages that it does not take stay ready.
+pub trait Outlet {
+    /// Takes up to `wanted` messages, which `take` then produces, and returns how many. After
+    /// returning zero, the outlet sees to it that [`Queue::unpark`] is called when it has room.
+    fn offer(&mut self, wanted: u64, take: impl FnOnce(u64) -> Delivery) -> u64;
+
+    /// Answers [`Queue::get`], and returns whether anyone was still there to hear.
+    fn answer(&mut self, delivery: Option<Delivery>, remaining: u64) -> bool;
+}
+
+impl<O: Outlet> Queue<O> {
+    /// Delivers all that can be. The caller must answer a request with [`Self::loaded`].
+    pub fn dispatch(&mut self) -> Option<LoadRequest> {
+        while self.consumers.any_waiting() || !self.getters.is_empty() {
+            let Some(first) = self.ready.first_in(0..u64::MAX) else {
+                self.getters.drain(..).for_each(|mut getter| _ = getter.answer(None, 0));
+                return None;
+            };
+            if !self.dispatch_from(first) {
+                return self.request_load(first);
+            }
+        }
+        self.read_ahead()
+    }
+
+    /// Delivers from the chunk that holds `first`, and returns whether there is one.
+    fn dispatch_from(&mut self, first: u64) -> bool {
+        let unsettled = self.unsettled_count();
+        let Some((held, chunk)) = self.cache.find(first) else { return false };
+        let redelivered = first < self.undelivered_from;
+        let limit = if redelivered { held.end.min(self.undelivered_from) } else { held.end };
+        let end = self.ready.first_stretch_in(first..limit).map_or(first, |stretch| stretch.end);
+        let mut take = |first: u64, count: u64| {
+            let index = (first - held.start) as u32;
+            Delivery { first, run: chunk.part(index..index + count as u32), redelivered }
+        };
+        let mut next = first;
+        while next < end
+            && let Some(mut getter) = self.getters.pop_front()
+        {
+            let remaining = self.ready.len() - (next - first) - 1;
+            next += u64::from(getter.answer(Some(take(next, 1)), remaining));
+        }
+        while next < end && self.consumers.any_waiting() {
+            self.consumers.take_turn(|consumer, others_wait| {
+                let wanted = if others_wait { 1 } else { consumer.credit.min(end - next) };
+                let taken = consumer.outlet.offer(wanted, |count| take(next, count));
+                consumer.credit -= taken;
+                next += taken;
+                if taken == 0 { Turn::OutletFull } else { Turn::Served }
+            });
+        }
+        self.ready.remove_range(first..next);
+        if next > first {
+            self.undelivered_from = self.undelivered_from.max(next);
+        }
+        let each = cache::weight(&chunk.parcel.run) / (held.end - held.start);
+        if chunk.unwritten.is_none()
+            && unsettled.saturating_mul(each) > self.windows.unsettled
+            && !self.ready.any_in(held.clone())
+        {
+            self.cache.remove(held.start);
+        }
+        true
+    }
+}

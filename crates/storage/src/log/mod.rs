@@ -1,0 +1,221 @@
+//! The write-ahead log as its users see it: append from any thread, then wait for a ticket.
+//! Appending touches only memory; the [`LogWriter`] does the I/O.
+
+mod writer;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::task::{Context, Poll, Waker};
+
+use leveret_message::Run;
+use parking_lot::{Mutex, MutexGuard};
+pub use writer::LogWriter;
+
+use crate::block_buffer::BlockBuffer;
+use crate::files::Position;
+use crate::record::{self, Batch, Enqueued, Payload, Record, Target};
+use crate::{FileId, QueueId, ShelfId, Sizes, Span, Word};
+
+/// A link costs a record and a second read, so shorter runs are copied instead.
+const SHORTEST_SHARED_RUN: usize = 96;
+
+/// The number of a batch. The default one is always durable.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+/// Remembers where a run that goes to several queues was written, so that it is written once.
+#[derive(Debug, Default)]
+pub struct SharedBody(Mutex<Option<(u64, Target)>>);
+
+/// A run on its way into a queue.
+#[derive(Clone, Debug)]
+pub struct Parcel {
+    pub run: Run,
+    pub shared: Option<Arc<SharedBody>>,
+}
+
+pub struct Log {
+    sizes: Sizes,
+    state: Mutex<State>,
+    durable: AtomicU64,
+    unsynced_bytes: AtomicUsize,
+}
+
+#[derive(Default)]
+struct State {
+    /// The batch being filled, and where it will be written.
+    pending: BlockBuffer,
+    position: Position,
+    ticket: Ticket,
+    /// While above zero the pending batch may not be written.
+    holds: usize,
+    /// The end of the last synced batch.
+    synced_to: Position,
+    /// Files that a checkpoint no longer needs. Overwriting is faster than growing.
+    spares: Vec<u64>,
+    ticks: u64,
+    closing: bool,
+    writer: Option<Waker>,
+    watchers: Vec<(Ticket, Waker)>,
+    roll_watcher: Option<Waker>,
+}
+
+impl Log {
+    pub(crate) fn new(position: Position, sizes: Sizes) -> Self {
+        let state = State { position, synced_to: position, ticket: Ticket(1), ..State::default() };
+        Self { sizes, state: Mutex::new(state), durable: 0.into(), unsynced_bytes: 0.into() }
+    }
+
+    pub fn sizes(&self) -> Sizes {
+        self.sizes
+    }
+
+    pub fn append_messages(&self, shelf: ShelfId, first: u64, parcel: &Parcel) -> (Span, Ticket) {
+        let run = parcel.run.bytes();
+        let shared = parcel.shared.as_ref().filter(|_| run.len() >= SHORTEST_SHARED_RUN);
+        let enqueued =
+            Enqueued { shelf, first, count: parcel.run.count(), shared: shared.is_some() };
+        let mut state = self.state.lock();
+        let file = state.position.file;
+        let mut written = shared.map(|shared| shared.0.lock());
+        let payload = match written.as_deref() {
+            Some(&Some((in_file, target))) if in_file == file => Payload::Link(target),
+            _ => Payload::Run(run),
+        };
+        let offset = self.append(&mut state, Record::Messages(enqueued, payload));
+        let span = Span::of_record(state.position.file_id(), offset, enqueued, payload);
+        if let (Some(written), Payload::Run(_)) = (&mut written, payload) {
+            **written = Some((file, Target { offset, len: span.len }));
+        }
+        (span, state.ticket)
+    }
+
+    pub fn append_settled(&self, queue: QueueId, words: &[Word]) -> Ticket {
+        let mut encoded = Vec::with_capacity(size_of_val(words));
+        words.iter().for_each(|&word| record::encode_word(word, &mut encoded));
+        self.append_alone(Record::Settled(queue, &encoded))
+    }
+
+    pub fn append_topology(&self, command: &[u8]) -> Ticket {
+        self.append_alone(Record::Topology(command))
+    }
+
+    fn append_alone(&self, record: Record<'_>) -> Ticket {
+        let mut state = self.state.lock();
+        self.append(&mut state, record);
+        state.ticket
+    }
+
+    /// Returns the record's offset in the file.
+    fn append(&self, state: &mut State, record: Record<'_>) -> u64 {
+        let before = state.pending.len();
+        if before == 0 {
+            Record::Batch(Batch::default()).append_to(&mut state.pending);
+        }
+        let offset = state.position.offset + state.pending.len() as u64;
+        record.append_to(&mut state.pending);
+        self.unsynced_bytes.fetch_add(state.pending.len() - before, Ordering::Relaxed);
+        offset
+    }
+
+    /// Wakes the writer for what has been appended. Callers append all that they have first.
+    pub fn submit(&self) {
+        let state = self.state.lock();
+        if state.has_batch() {
+            wake_writer(state);
+        }
+    }
+
+    /// Keeps all that is appended until the hold drops in one batch, which survives a crash whole
+    /// or not at all.
+    pub fn hold(self: &Arc<Self>) -> Hold {
+        self.state.lock().holds += 1;
+        Hold(self.clone())
+    }
+
+    /// A ticket that covers everything appended so far.
+    pub fn latest(&self) -> Ticket {
+        let state = self.state.lock();
+        Ticket(state.ticket.0 - u64::from(state.pending.is_empty()))
+    }
+
+    pub fn is_durable(&self, ticket: Ticket) -> bool {
+        ticket.0 <= self.durable.load(Ordering::Acquire)
+    }
+
+    /// Whether the span's records can be read from their file yet.
+    pub fn is_written(&self, span: &Span) -> bool {
+        let FileId::Log(file) = span.file else { return true };
+        Position { file, offset: span.extent().end } <= self.synced_to()
+    }
+
+    /// Never completes after a failed sync.
+    pub fn poll_durable(&self, ticket: Ticket, cx: &mut Context<'_>) -> Poll<()> {
+        let mut state = self.state.lock();
+        if self.is_durable(ticket) {
+            return Poll::Ready(());
+        }
+        state.watchers.retain(|(_, waker)| !waker.will_wake(cx.waker()));
+        state.watchers.push((ticket, cx.waker().clone()));
+        Poll::Pending
+    }
+
+    /// The bytes that wait for the disk, by which publishers are slowed.
+    pub fn unsynced_bytes(&self) -> usize {
+        self.unsynced_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Marks the passing of time, for retrying a failed write and noticing that the log is idle.
+    pub fn tick(&self) {
+        let mut state = self.state.lock();
+        state.ticks += 1;
+        wake_writer(state);
+    }
+
+    /// Lets the writer finish.
+    pub fn close(&self) {
+        let mut state = self.state.lock();
+        state.closing = true;
+        wake_writer(state);
+    }
+
+    pub(crate) fn synced_to(&self) -> Position {
+        self.state.lock().synced_to
+    }
+
+    /// Like [`Self::synced_to`], and wakes the caller when the log moves to another file.
+    pub(crate) fn watch_rolls(&self, cx: &mut Context<'_>) -> Position {
+        let mut state = self.state.lock();
+        state.roll_watcher = Some(cx.waker().clone());
+        state.synced_to
+    }
+
+    /// Adds `files` to the spares, and returns those beyond `keep`.
+    pub(crate) fn offer_spares(&self, files: Vec<u64>, keep: usize) -> Vec<u64> {
+        let spares = &mut self.state.lock().spares;
+        spares.extend(files);
+        spares.split_off(keep.min(spares.len()))
+    }
+}
+
+impl State {
+    fn has_batch(&self) -> bool {
+        !self.pending.is_empty() && self.holds == 0
+    }
+}
+
+fn wake_writer(mut state: MutexGuard<'_, State>) {
+    let writer = state.writer.take();
+    drop(state);
+    writer.into_iter().for_each(Waker::wake);
+}
+
+/// See [`Log::hold`].
+pub struct Hold(Arc<Log>);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.0.state.lock().holds -= 1;
+        self.0.submit();
+    }
+}

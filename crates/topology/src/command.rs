@@ -1,0 +1,98 @@
+//! Changes to the topology. They are stored: add variants at the end, and change no field.
+
+use std::fmt;
+use std::sync::Arc;
+
+use leveret_message::Table;
+use serde::{Deserialize, Serialize};
+
+use crate::{QueueId, Refusal, RefusalKind};
+
+pub type Name = Arc<str>;
+
+/// A connection, as the holder of exclusive queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Owner(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    AddVhost { name: Name },
+    DeclareExchange { vhost: Name, name: Name, spec: ExchangeSpec },
+    DeleteExchange { vhost: Name, name: Name },
+    DeclareQueue { vhost: Name, name: Name, id: QueueId, spec: QueueSpec },
+    DeleteQueue { id: QueueId },
+    Bind { vhost: Name, source: Name, binding: Binding },
+    Unbind { vhost: Name, source: Name, binding: Binding },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ExchangeKind {
+    Direct,
+    Fanout,
+    Topic,
+    Headers,
+}
+
+impl ExchangeKind {
+    const ALL: [Self; 4] = [Self::Direct, Self::Fanout, Self::Topic, Self::Headers];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Fanout => "fanout",
+            Self::Topic => "topic",
+            Self::Headers => "headers",
+        }
+    }
+
+    pub fn parse(name: &str) -> Result<Self, Refusal> {
+        Self::ALL.into_iter().find(|kind| kind.name() == name).ok_or_else(|| {
+            let fault = if name.is_empty() { "invalid" } else { "unknown" };
+            RefusalKind::PreconditionFailed.because(format_args!("{fault} exchange type '{name}'"))
+        })
+    }
+}
+
+impl fmt::Display for ExchangeKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExchangeSpec {
+    pub kind: ExchangeKind,
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub internal: bool,
+    pub arguments: Table,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueueSpec {
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub exclusive_to: Option<Owner>,
+    pub arguments: Table,
+}
+
+impl QueueSpec {
+    pub fn survives_restart(&self) -> bool {
+        self.durable && self.exclusive_to.is_none()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Destination {
+    Queue(QueueId),
+    Exchange(Name),
+}
+
+/// Ordered by destination first, so that a destination's bindings are adjacent.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Binding {
+    pub destination: Destination,
+    pub key: Box<str>,
+    /// In key order: see [`Table::sorted`].
+    pub arguments: Table,
+}

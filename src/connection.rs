@@ -1,0 +1,165 @@
+//! Moves bytes between a socket and its session. A turn is at most one read and, usually, one write.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use leveret_amqp091::{Session, Stall};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, Sleep, sleep, timeout};
+
+use crate::buffers;
+
+/// How long a closed connection's further input is discarded. Closing a socket with unread input
+/// resets it, and the peer might lose the frame that says why.
+const LINGER: Duration = Duration::from_secs(1);
+const MOST_SLICES: usize = 64;
+
+pub struct Connection {
+    session: Session,
+    /// Read, and not yet taken by the session.
+    input: Vec<u8>,
+    timer: Option<(Duration, Pin<Box<Sleep>>)>,
+    event_loops: Arc<[Handle]>,
+    _socket_permit: OwnedSemaphorePermit,
+}
+
+enum Next {
+    AnotherTurn,
+    Move(usize),
+    Close,
+}
+
+impl Connection {
+    pub fn new(
+        session: Session,
+        event_loops: Arc<[Handle]>,
+        permit: OwnedSemaphorePermit,
+    ) -> Box<Self> {
+        Box::new(Self {
+            session,
+            input: Vec::new(),
+            timer: None,
+            event_loops,
+            _socket_permit: permit,
+        })
+    }
+
+    pub fn start(self: Box<Self>, stream: std::net::TcpStream, shard: usize) {
+        self.event_loops[shard].clone().spawn(async move {
+            if let Err(error) = self.run(stream, shard).await {
+                tracing::debug!("a connection ended: {error}");
+            }
+        });
+    }
+
+    async fn run(mut self: Box<Self>, stream: std::net::TcpStream, shard: usize) -> io::Result<()> {
+        let mut stream = TcpStream::from_std(stream)?;
+        loop {
+            match poll_fn(|cx| self.poll_turn(&mut stream, shard, cx)).await? {
+                Next::AnotherTurn => tokio::task::yield_now().await,
+                Next::Move(other) => {
+                    self.timer = None;
+                    self.start(stream.into_std()?, other);
+                    return Ok(());
+                }
+                Next::Close => {
+                    stream.shutdown().await?;
+                    let discard =
+                        async { tokio::io::copy(&mut stream, &mut tokio::io::sink()).await };
+                    return Box::pin(timeout(LINGER, discard)).await?.map(drop);
+                }
+            }
+        }
+    }
+
+    fn poll_turn(
+        &mut self,
+        stream: &mut TcpStream,
+        shard: usize,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<Next>> {
+        self.session.output().idle_buffer().map(buffers::borrow);
+        let worked = self.work(stream, cx);
+        self.session.output().idle_buffer().map(buffers::release);
+        buffers::release(&mut self.input);
+        worked?;
+        if self.session.is_finished() {
+            return Poll::Ready(Ok(Next::Close));
+        }
+        if let Some(other) = self.session.preferred_shard().filter(|&preferred| preferred != shard)
+        {
+            return Poll::Ready(Ok(Next::Move(other)));
+        }
+        match self.session.stall() {
+            None => ready!(stream.poll_read_ready(cx))?,
+            Some(Stall::Yield) => {}
+            Some(Stall::Output) if self.session.output().is_empty() => {}
+            Some(Stall::Output | Stall::Broker) => return Poll::Pending,
+        }
+        Poll::Ready(Ok(Next::AnotherTurn))
+    }
+
+    fn work(&mut self, stream: &mut TcpStream, cx: &mut Context<'_>) -> io::Result<()> {
+        self.session.handle_events(cx);
+        if self.session.stall().is_some() || self.read(stream, cx)? {
+            let taken = self.session.feed(&self.input);
+            self.input.drain(..taken);
+        }
+        self.keep_time(cx);
+        self.write(stream, cx)
+    }
+
+    /// Returns whether anything arrived.
+    fn read(&mut self, stream: &mut TcpStream, cx: &mut Context<'_>) -> io::Result<bool> {
+        if stream.poll_read_ready(cx)?.is_pending() {
+            return Ok(false);
+        }
+        buffers::borrow(&mut self.input);
+        self.input.reserve(buffers::READ_LEN / 4);
+        // A spare may have grown as an output buffer, and a turn must stay short.
+        let mut limited = stream.take(buffers::READ_LEN as u64);
+        match pin!(limited.read_buf(&mut self.input)).poll(cx)? {
+            Poll::Pending => Ok(false),
+            Poll::Ready(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+            Poll::Ready(_) => {
+                self.session.heard();
+                Ok(true)
+            }
+        }
+    }
+
+    fn write(&mut self, stream: &mut TcpStream, cx: &mut Context<'_>) -> io::Result<()> {
+        while !self.session.output().is_empty() {
+            let mut slices = [IoSlice::new(&[]); MOST_SLICES];
+            let written = match self.session.output().pending(&mut slices) {
+                1 => Pin::new(&mut *stream).poll_write(cx, &slices[0]),
+                count => Pin::new(&mut *stream).poll_write_vectored(cx, &slices[..count]),
+            };
+            let Poll::Ready(len) = written? else { break };
+            self.session.sent(len);
+        }
+        Ok(())
+    }
+
+    fn keep_time(&mut self, cx: &mut Context<'_>) {
+        loop {
+            let wanted = self.session.tick_interval();
+            if self.timer.as_ref().map(|(interval, _)| *interval) != wanted {
+                self.timer = wanted.map(|interval| (interval, Box::pin(sleep(interval))));
+            }
+            let Some((interval, timer)) = &mut self.timer else { return };
+            if timer.as_mut().poll(cx).is_pending() {
+                return;
+            }
+            timer.as_mut().reset(Instant::now() + *interval);
+            self.session.tick();
+        }
+    }
+}

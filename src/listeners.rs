@@ -1,0 +1,88 @@
+//! Listening sockets, and handing their connections to the event loops.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use leveret_amqp091::{Endpoint, Session};
+use leveret_config::TcpOptions;
+use socket2::{Domain, Socket, Type};
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+
+use crate::connection::Connection;
+
+/// Descriptors that connections may not take, so that storage can always open its files.
+const RESERVED_DESCRIPTORS: u64 = 128;
+const RESERVED_PER_SHARD: u64 = 8;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+pub fn bind(address: SocketAddr, options: TcpOptions) -> anyhow::Result<TcpListener> {
+    let bound = match listen(address, options) {
+        // `[::]` means every interface, also on a machine without IPv6.
+        Err(error)
+            if address.is_ipv6()
+                && address.ip().is_unspecified()
+                && error.kind() != io::ErrorKind::AddrInUse =>
+        {
+            listen((Ipv4Addr::UNSPECIFIED, address.port()).into(), options)
+        }
+        bound => bound,
+    };
+    bound.with_context(|| format!("cannot listen on {address}"))
+}
+
+/// Accepted sockets inherit the options.
+fn listen(address: SocketAddr, options: TcpOptions) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_tcp_nodelay(options.nodelay)?;
+    socket.set_keepalive(options.keepalive)?;
+    options.send_buffer.map(|size| socket.set_send_buffer_size(size)).transpose()?;
+    options.receive_buffer.map(|size| socket.set_recv_buffer_size(size)).transpose()?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(options.backlog.try_into().unwrap_or(i32::MAX))?;
+    TcpListener::from_std(socket.into())
+}
+
+/// Raises the limit on open files as far as allowed, and returns a permit for each socket it fits.
+pub fn socket_permits(shards: usize) -> Arc<Semaphore> {
+    let limit = rlimit::increase_nofile_limit(1 << 24).unwrap_or(1024);
+    let reserved = (RESERVED_DESCRIPTORS + RESERVED_PER_SHARD * shards as u64).min(limit / 2);
+    Arc::new(Semaphore::new((limit - reserved) as usize))
+}
+
+pub async fn accept(
+    listener: TcpListener,
+    endpoint: Arc<Endpoint>,
+    event_loops: Arc<[Handle]>,
+    permits: Arc<Semaphore>,
+) {
+    for shard in (0..event_loops.len()).cycle() {
+        match listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
+            Ok((stream, peer)) => match permits.clone().try_acquire_owned() {
+                Ok(permit) => Connection::new(
+                    Session::new(endpoint.clone(), peer),
+                    event_loops.clone(),
+                    permit,
+                )
+                .start(stream, shard),
+                Err(_) => {
+                    tracing::warn!(%peer, "refusing a connection: the limit on open files is reached")
+                }
+            },
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                tracing::error!("cannot accept a connection: {error}");
+                tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+            }
+        }
+    }
+}

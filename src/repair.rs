@@ -1,0 +1,26 @@
+//! `leveret repair`: a start that salvages a damaged log, and stops before it serves anyone.
+
+use leveret_storage::OnDamage;
+
+use crate::memory::Memory;
+use crate::node;
+
+pub fn run(args: &node::Args) -> anyhow::Result<()> {
+    let config = args.load_config()?;
+    let path = args.data_dir()?;
+    anyhow::ensure!(path.is_dir(), "there is no data directory at {}", path.display());
+    let opened = args.open(&config, &Memory::new(&config)?, OnDamage::Salvage)?;
+    for (file, range) in &opened.damage {
+        println!("Damaged: {file}, from offset {} to {}", range.start, range.end);
+    }
+    if opened.damage.is_empty() {
+        println!("The log is intact.");
+    } else {
+        println!("Every intact record was kept; the damaged parts are in files named damaged-*.");
+        println!(
+            "Messages and declarations in those parts are lost, and messages that they settled come back."
+        );
+    }
+    println!("{} holds {} messages in {} queues.", path.display(), opened.messages, opened.queues);
+    Ok(())
+}

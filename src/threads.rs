@@ -1,0 +1,58 @@
+//! The threads that run the broker's workers: an event loop for each shard, and one each for those
+//! that block on files.
+
+use std::sync::Arc;
+use std::{io, thread};
+
+use anyhow::Context;
+use leveret_broker::Workers;
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::mpsc;
+
+pub struct Threads {
+    /// By shard.
+    pub event_loops: Arc<[Handle]>,
+    outcomes: mpsc::UnboundedReceiver<anyhow::Result<()>>,
+}
+
+impl Threads {
+    pub fn start(workers: Workers) -> io::Result<Self> {
+        // A node with a broken invariant or a missing worker must not go on.
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            std::process::abort();
+        }));
+        let (sender, outcomes) = mpsc::unbounded_channel();
+        let spawn = |name: String, work: Box<dyn FnOnce() -> io::Result<()> + Send>| {
+            let sender = sender.clone();
+            thread::Builder::new().name(name.clone()).spawn(move || {
+                _ = sender.send(work().with_context(|| format!("the {name} failed")))
+            })
+        };
+        let mut event_loops = Vec::new();
+        for (index, shard) in workers.shards.into_iter().enumerate() {
+            // Other threads' wake-ups must not wait long behind a busy connection.
+            let runtime = Builder::new_current_thread()
+                .enable_all()
+                .global_queue_interval(3)
+                .event_interval(31)
+                .build()?;
+            event_loops.push(runtime.handle().clone());
+            let shard = runtime.spawn(shard);
+            spawn(format!("shard {index}"), Box::new(move || runtime.block_on(shard)?))?;
+        }
+        for (name, worker) in workers.blocking {
+            spawn(name.into(), Box::new(|| futures_lite::future::block_on(worker)))?;
+        }
+        Ok(Self { event_loops: event_loops.into(), outcomes })
+    }
+
+    /// Returns at the first failure, or when every worker has finished.
+    pub async fn finished(&mut self) -> anyhow::Result<()> {
+        while let Some(outcome) = self.outcomes.recv().await {
+            outcome?;
+        }
+        Ok(())
+    }
+}
