@@ -55,6 +55,8 @@ pub struct Keeper {
     damaged: BTreeSet<FileId>,
     /// Some file holds transient messages, whose settling leaves no trace in the log.
     holds_transient: bool,
+    /// Whether the files that were found at the start have been judged.
+    judged: bool,
 }
 
 impl Keeper {
@@ -81,6 +83,7 @@ impl Keeper {
             candidates,
             damaged,
             holds_transient: false,
+            judged: false,
         }
     }
 
@@ -102,6 +105,7 @@ impl Keeper {
             || !self.candidates.is_empty()
             || self.offered.len() > IDLE_SPARES
             || self.holds_transient
+            || !self.judged
     }
 
     /// Returns the position that a survey begun after this call is sure to cover.
@@ -181,6 +185,7 @@ impl Keeper {
         let sizes = self.log.sizes();
         let mut found = BTreeSet::from_iter(usage::worth_rewriting(used, sizes));
         found.retain(|file| !self.damaged.contains(file));
+        self.judged = true;
         let earlier = std::mem::replace(&mut self.candidates, found);
         let mut ripe: Vec<_> = used
             .iter()

@@ -27,7 +27,7 @@ fn texts(client: &mut Client, queue: &str) -> Vec<String> {
 }
 
 #[test]
-fn only_durable_queues_and_exchanges_survive() {
+fn exchanges_and_durable_queues_survive() {
     let lazy =
         || queue::Declare { arguments: table! { "x-queue-mode" => "lazy" }, ..durable("lazy") };
     let fleeting = || queue::Declare { auto_delete: true, ..durable("fleeting") };
@@ -61,9 +61,10 @@ fn only_durable_queues_and_exchanges_survive() {
             client.call(inner());
             for name in ["transient", "exclusive", "deleted"] {
                 assert!(!client.has_queue(name), "queue {name}");
-                // RabbitMQ keeps transient exchanges, against the specification.
-                assert!(!client.has_exchange(name), "exchange {name}");
             }
+            // As in RabbitMQ, an exchange need not be durable to survive.
+            assert!(client.has_exchange("transient"));
+            assert!(!client.has_exchange("deleted"));
         },
     );
 }

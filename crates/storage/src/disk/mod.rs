@@ -8,7 +8,7 @@ use std::io;
 
 pub use directory::Directory;
 #[cfg(any(test, feature = "simulation"))]
-pub use simulated::{Fault, SimulatedDisk};
+pub use simulated::{Counts, Fault, SimulatedDisk};
 
 pub trait Disk: Send + Sync {
     fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>>;

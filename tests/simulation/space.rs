@@ -1,0 +1,207 @@
+//! What the disk and the alarms do as backlogs come and go.
+
+use leveret_amqp091_codec::Method;
+use leveret_broker::Settings;
+use leveret_storage::disk::SimulatedDisk;
+use leveret_storage::{OnDamage, Sizes};
+
+use crate::node::{LOG_FILE, Node, settings};
+use crate::peer::{Heard, Peer, drain};
+
+/// The reserve, the current log file, a spare and the checkpoints.
+const EMPTY_BROKER: u64 = LOG_FILE * 6 + (16 << 10);
+const BLOCKED: Heard = Heard::Method("connection.blocked");
+const UNBLOCKED: Heard = Heard::Method("connection.unblocked");
+
+fn body(index: usize) -> Vec<u8> {
+    format!("{index:010}").repeat(100).into_bytes()
+}
+
+fn publisher(node: &mut Node, queues: &[String]) -> Peer {
+    let mut peer = Peer::connect(node);
+    for queue in queues {
+        peer.declare(queue, false);
+        peer.bind(queue, "amq.fanout", "");
+    }
+    peer.send(Method::ConfirmSelect { no_wait: true });
+    peer.finish(node);
+    peer
+}
+
+fn backlog(count: usize, persistent: bool) -> Node {
+    let mut node = Node::start(&SimulatedDisk::default(), 0).unwrap();
+    let mut peer = publisher(&mut node, &["q".into()]);
+    for index in 0..count {
+        peer.publish("", "q", persistent, &body(index));
+        if index % 20 == 19 {
+            peer.finish(&mut node);
+        }
+    }
+    node.pass_ticks(50);
+    node
+}
+
+fn holds_in_order(node: &mut Node, queue: &str, indexes: impl Iterator<Item = usize>) -> bool {
+    drain(node, queue).into_iter().map(|message| message.body).eq(indexes.map(body))
+}
+
+#[test]
+fn a_drained_purged_or_deleted_backlog_gives_its_disk_back() {
+    let empty: [fn(&mut Node, &mut Peer); 3] = [
+        |node, _| assert!(holds_in_order(node, "q", 0..3000)),
+        |_, peer| peer.send(Method::QueuePurge { queue: b"q", no_wait: false }),
+        |_, peer| {
+            peer.send(Method::QueueDelete {
+                queue: b"q",
+                if_unused: false,
+                if_empty: false,
+                no_wait: false,
+            })
+        },
+    ];
+    for (empty, persistent) in empty.into_iter().flat_map(|empty| [(empty, true), (empty, false)]) {
+        let mut node = backlog(3000, persistent);
+        assert!(node.disk.used() > 2_900_000);
+        let mut peer = Peer::connect(&node);
+        empty(&mut node, &mut peer);
+        peer.finish(&mut node);
+        node.pass_ticks(50);
+        assert!(node.disk.used() <= EMPTY_BROKER, "{}", node.disk.used());
+        let steps = node.disk.counts().steps;
+        node.pass_ticks(50);
+        assert_eq!(node.disk.counts().steps, steps, "an idle broker leaves the disk alone");
+    }
+}
+
+#[test]
+fn messages_held_across_a_compaction_pin_little_and_return_in_order() {
+    let mut node = backlog(3000, true);
+    let mut consumer = Peer::connect(&node);
+    consumer.consume("q", 0, false);
+    assert_eq!(consumer.finish(&mut node).len(), 3000);
+    for delivery_tag in (1..=3000).filter(|tag| tag % 50 != 1) {
+        consumer.send(Method::BasicAck { delivery_tag, multiple: false });
+    }
+    consumer.finish(&mut node);
+    node.pass_ticks(100);
+    assert!(node.disk.used() <= EMPTY_BROKER + 150_000, "{}", node.disk.used());
+    drop(consumer);
+    assert!(holds_in_order(&mut node, "q", (0..3000).step_by(50)));
+}
+
+fn roomy_node() -> Node {
+    let settings = Settings { sizes: Sizes { log_file: 1 << 20, span: 64 << 10 }, ..settings() };
+    Node::start_with(&SimulatedDisk::default(), 0, settings, OnDamage::Refuse).unwrap()
+}
+
+#[test]
+fn a_wide_fanout_stores_each_body_once() {
+    for persistent in [true, false] {
+        let (mut node, queues) =
+            (roomy_node(), Vec::from_iter((0..200).map(|index| format!("q{index}"))));
+        let mut peer = publisher(&mut node, &queues);
+        let before = node.disk.counts().bytes_written;
+        for index in 0..3000 {
+            peer.publish("amq.fanout", "", persistent, &body(index));
+            if index % 50 == 49 {
+                peer.finish(&mut node);
+            }
+        }
+        node.pass_ticks(50);
+        // Once to the log and once to a segment, with links and checkpoints: not 200 times.
+        let written = node.disk.counts().bytes_written - before;
+        assert!(written < 3_000_000 * 5, "{written}");
+        assert!(
+            holds_in_order(&mut node, "q0", 0..3000) && holds_in_order(&mut node, "q199", 0..3000)
+        );
+    }
+}
+
+#[test]
+fn many_queues_with_one_survivor_each_share_a_segment() {
+    let (mut node, queues) =
+        (roomy_node(), Vec::from_iter((0..1000).map(|index| format!("q{index}"))));
+    let mut peer = publisher(&mut node, &queues);
+    for index in 0..1500 {
+        peer.publish("", queues.get(index).unwrap_or(&queues[0]), true, &body(index));
+    }
+    peer.finish(&mut node);
+    let before = node.disk.counts().syncs;
+    node.pass_ticks(100);
+    assert!(node.disk.contents().keys().any(|name| name.ends_with(".seg")));
+    assert!(node.disk.counts().syncs - before < 30);
+    assert!(holds_in_order(&mut node, "q500", 500..501));
+}
+
+#[test]
+fn consumers_drain_a_full_disk_and_publishers_then_go_on() {
+    for (seed, restart) in (0..6).map(|seed| (seed, seed % 2 == 0)) {
+        let disk = SimulatedDisk::default();
+        disk.set_capacity(Some(LOG_FILE * 30 + seed * 8192));
+        let mut node = Node::start(&disk, seed).unwrap();
+        let mut peer = publisher(&mut node, &["q".into()]);
+        let (mut published, mut confirmed) = (0, 0);
+        while confirmed == published {
+            (published..published + 20).for_each(|index| peer.publish("", "q", true, &body(index)));
+            published += 20;
+            for heard in peer.finish(&mut node) {
+                match heard {
+                    Heard::Confirm { tag, .. } => confirmed = tag as usize,
+                    heard => assert_eq!(heard, BLOCKED),
+                }
+            }
+        }
+        assert!(confirmed > 1000, "{confirmed}");
+        if restart {
+            disk.cut_power(&mut node.rng);
+            node = Node::start(&disk, seed).unwrap();
+        }
+        // One at a time, so that the acknowledgements take several times the reserve.
+        let mut consumer = Peer::connect(&node);
+        consumer.consume("q", 1, false);
+        for index in 0..confirmed {
+            let [Heard::Message(message)] = &consumer.finish(&mut node)[..] else {
+                panic!("stuck at {index}")
+            };
+            assert_eq!(message.body, body(index));
+            consumer.send(Method::BasicAck { delivery_tag: message.tag, multiple: false });
+        }
+        consumer.finish(&mut node);
+        node.pass_ticks(50);
+        assert_eq!(node.broker.alarm(), None);
+        if !restart {
+            let heard = peer.finish(&mut node);
+            assert_eq!(heard[0], UNBLOCKED);
+            assert!(
+                matches!(heard.last(), Some(&Heard::Confirm { tag, .. }) if tag == published as u64)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_memory_alarm_holds_a_publish_back_until_it_clears() {
+    let mut node = Node::start(&SimulatedDisk::default(), 0).unwrap();
+    let mut peer = publisher(&mut node, &["q".into()]);
+    node.broker.tick(true);
+    peer.publish("", "q", true, &body(0));
+    assert_eq!(peer.finish(&mut node), [BLOCKED]);
+    node.broker.tick(false);
+    assert_eq!(peer.finish(&mut node), [UNBLOCKED, Heard::Confirm { tag: 1, multiple: false }]);
+}
+
+#[test]
+fn during_an_alarm_a_worker_reaches_the_ack_behind_its_publish() {
+    let mut node = backlog(20, true);
+    let mut worker = Peer::connect(&node);
+    worker.consume("q", 1, false);
+    assert_eq!(worker.finish(&mut node).len(), 1);
+    node.broker.tick(true);
+    worker.publish("", "results", true, &body(0));
+    worker.send(Method::BasicAck { delivery_tag: 1, multiple: false });
+    assert!(
+        matches!(&worker.finish(&mut node)[..], [Heard::Message(next)] if next.body == body(1))
+    );
+    (0..300).for_each(|index| worker.publish("", "results", true, &body(index)));
+    assert_eq!(worker.finish(&mut node), [BLOCKED]);
+}
