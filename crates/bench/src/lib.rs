@@ -1,0 +1,24 @@
+//! A load generator for any AMQP 0-9-1 broker.
+//!
+//! `traffic` decides what to send and checks what arrives, `engine` moves bytes, and neither knows
+//! a protocol. A protocol, such as [`amqp`], joins the two by implementing `engine::Session`.
+
+pub mod amqp;
+mod command;
+mod engine;
+pub mod interrupt;
+mod monitor;
+pub mod process;
+mod progress;
+mod relay;
+mod report;
+mod traffic;
+pub mod units;
+mod uri;
+mod workload;
+
+pub use command::{Args, run};
+pub use monitor::Watch;
+pub use report::{BrokerCpu, Percentiles, Report};
+pub use uri::Uri;
+pub use workload::Workload;

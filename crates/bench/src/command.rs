@@ -1,0 +1,55 @@
+//! The `leveret bench` command.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+
+use crate::{Watch, Workload, amqp, interrupt};
+
+/// Measure the throughput and latency of an AMQP 0-9-1 broker
+///
+/// Declares durable queues under a random name, sends numbered messages through them, and deletes
+/// them. A message that is lost, repeated or out of order fails the run.
+// No `Debug`: the URI holds a password.
+#[derive(Clone, clap::Args)]
+#[group(id = "bench")]
+#[command(after_long_help = EXAMPLES)]
+pub struct Args {
+    /// The broker, as amqp://USER:PASSWORD@HOST:PORT/VHOST [defaults: guest, guest, 5672, /]
+    // Not parsed by clap, whose errors quote the value.
+    #[arg(env = "AMQP_URI", hide_env_values = true)]
+    uri: String,
+
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Do not print each second's rates on stderr
+    #[arg(long, short)]
+    quiet: bool,
+
+    /// Also report the CPU time of this local process (Linux only)
+    #[arg(long, value_name = "PID")]
+    broker_pid: Option<u32>,
+
+    #[command(flatten)]
+    workload: Workload,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  Small messages, as fast as they go:
+    leveret bench amqp://localhost
+  Persistent, confirmed and acknowledged:
+    leveret bench amqp://localhost --size 1KiB --persistent --confirm 1000 --ack 100
+  Latency at a steady rate:
+    leveret bench amqp://localhost --size 256 --rate 10000 --batch 1 --ack each";
+
+pub fn run(args: Args) -> Result<()> {
+    let uri = args.uri.parse()?;
+    interrupt::catch()?;
+    let watch = Watch { live: !args.quiet, broker_pid: args.broker_pid };
+    let report = amqp::measure(&uri, &args.workload, watch)?;
+    let text = if args.json { serde_json::to_string_pretty(&report)? } else { report.to_string() };
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
