@@ -8,7 +8,7 @@ const MOST_SPARES: usize = 4;
 /// A buffer that grew beyond this goes back to the allocator.
 const LARGEST_SPARE: usize = 2 << 20;
 /// A longer remainder keeps its buffer, rather than be copied out and in again.
-const LONGEST_PARKED: usize = 8 << 10;
+pub const LONGEST_PARKED: usize = 16 << 10;
 
 thread_local! {
     static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };

@@ -23,8 +23,9 @@ const MOST_SLICES: usize = 64;
 
 pub struct Connection {
     session: Session,
-    /// Read, and not yet taken by the session.
     input: Vec<u8>,
+    /// How much of `input` the session has taken.
+    taken: usize,
     timer: Option<(Duration, Pin<Box<Sleep>>)>,
     event_loops: Arc<[Handle]>,
     _socket_permit: OwnedSemaphorePermit,
@@ -45,6 +46,7 @@ impl Connection {
         Box::new(Self {
             session,
             input: Vec::new(),
+            taken: 0,
             timer: None,
             event_loops,
             _socket_permit: permit,
@@ -88,7 +90,13 @@ impl Connection {
         self.session.output().idle_buffer().map(buffers::borrow);
         let worked = self.work(stream, cx);
         self.session.output().idle_buffer().map(buffers::release);
-        buffers::release(&mut self.input);
+        // A session that stalls at every frame must not move the rest of its input every time.
+        if self.session.stall().is_none()
+            || self.input.len() - self.taken <= buffers::LONGEST_PARKED
+        {
+            self.input.drain(..std::mem::take(&mut self.taken));
+            buffers::release(&mut self.input);
+        }
         worked?;
         if self.session.is_finished() {
             return Poll::Ready(Ok(Next::Close));
@@ -109,8 +117,7 @@ impl Connection {
     fn work(&mut self, stream: &mut TcpStream, cx: &mut Context<'_>) -> io::Result<()> {
         self.session.handle_events(cx);
         if self.session.stall().is_some() || self.read(stream, cx)? {
-            let taken = self.session.feed(&self.input);
-            self.input.drain(..taken);
+            self.taken += self.session.feed(&self.input[self.taken..]);
         }
         self.keep_time(cx);
         self.write(stream, cx)

@@ -62,7 +62,6 @@ impl Args {
 
 fn settings(config: &Config, memory: &Memory) -> Settings {
     let shards = std::thread::available_parallelism().map_or(1, usize::from);
-    let defaults = Settings::default();
     Settings {
         shards,
         default_vhost: config.default_vhost.clone(),
@@ -74,9 +73,8 @@ fn settings(config: &Config, memory: &Memory) -> Settings {
         max_message_size: config.max_message_size,
         max_connections: config.connection_max,
         disk_free_limit: config.disk_free_limit.bytes(memory.total),
-        // Caches alone must never come near the alarm.
-        cache_budget: defaults.cache_budget.min(memory.watermark / 4 / shards as u64),
-        ..defaults
+        memory_watermark: memory.watermark,
+        ..Settings::default()
     }
 }
 

@@ -2,12 +2,15 @@
 //! that block on files.
 
 use std::sync::Arc;
+use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::Context;
 use leveret_broker::Workers;
 use tokio::runtime::{Builder, Handle};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
+
+const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Threads {
     /// By shard.
@@ -30,6 +33,7 @@ impl Threads {
                 _ = sender.send(work().with_context(|| format!("the {name} failed")))
             })
         };
+        let (tidy, _) = watch::channel(());
         let mut event_loops = Vec::new();
         for (index, shard) in workers.shards.into_iter().enumerate() {
             // Other threads' wake-ups must not wait long behind a busy connection.
@@ -40,11 +44,18 @@ impl Threads {
                 .build()?;
             event_loops.push(runtime.handle().clone());
             let shard = runtime.spawn(shard);
+            runtime.spawn(return_memory(tidy.subscribe()));
             spawn(format!("shard {index}"), Box::new(move || runtime.block_on(shard)?))?;
         }
         for (name, worker) in workers.blocking {
+            let worker = futures_lite::future::or(worker, return_memory(tidy.subscribe()));
             spawn(name.into(), Box::new(|| futures_lite::future::block_on(worker)))?;
         }
+        tokio::spawn(async move {
+            while tidy.send(()).is_ok() {
+                tokio::time::sleep(TIDY_INTERVAL).await;
+            }
+        });
         Ok(Self { event_loops: event_loops.into(), outcomes })
     }
 
@@ -55,4 +66,13 @@ impl Threads {
         }
         Ok(())
     }
+}
+
+/// The allocator gives a thread's free memory back only while the thread keeps allocating. Without
+/// this a burst would stay resident, and a memory alarm might never clear.
+async fn return_memory(mut due: watch::Receiver<()>) -> io::Result<()> {
+    while due.changed().await.is_ok() {
+        mimalloc::collect(true);
+    }
+    std::future::pending().await
 }

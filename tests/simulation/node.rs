@@ -64,7 +64,7 @@ pub fn settings() -> Settings {
             password: "guest".into(),
             loopback_only: true,
         }],
-        cache_budget: 24 << 10,
+        memory_watermark: 192 << 10,
         windows: Windows { consumed: 24 << 10, idle: 4 << 10, unsettled: 2 << 10 },
         sizes: Sizes { log_file: LOG_FILE, span: 8 << 10 },
         ..Settings::default()

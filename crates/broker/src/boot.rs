@@ -56,27 +56,28 @@ impl Broker {
         let topology = recover_topology(&recovery, &settings)?;
         let mut stored = std::mem::take(&mut recovery.queues);
         let image = |id| stored.remove(&id).unwrap_or_else(|| QueueImage::empty(id));
-        let queues = topology.queues().map(|entry| entry.id).map(image).collect();
-        let survey = Survey { topology: topology.snapshot().into(), queues, clean: false };
+        let images = Vec::from_iter(topology.queues().map(|entry| entry.id).map(image));
+        let history = vec![topology.snapshot()];
+        let survey = Survey { topology: &history, queues: &images, clean: false };
         let damage = recovery.damage.clone();
         let salt = u64::from_ne_bytes(names::random_bytes());
         let Storage { log, space, writer, keeper, loader } =
             recovery.start(&survey, salt, settings.disk_free_limit)?;
 
-        let definitions = Definitions { topology, ticket: Default::default() };
+        let definitions = Definitions { topology, ticket: Default::default(), recent: Vec::new() };
         let broker = Arc::new(Self::new(settings, definitions, log, space));
-        let queues = survey.queues.len();
-        let messages = survey.queues.iter().map(|image| image.persistent.live().len()).sum();
+        let queues = images.len();
+        let messages = images.iter().map(|image| image.persistent.live().len()).sum();
         let mut shards =
             Vec::from_iter((0..broker.shards.len()).map(|index| Shard::new(broker.clone(), index)));
-        for image in survey.queues {
+        for image in images {
             if let Some(entry) = broker.definitions.read().topology.queue(image.id) {
                 shards[broker.shard_of(image.id)].add_queue(image, &entry.spec);
             }
         }
         let mut blocking: Vec<(_, Worker)> = vec![
             ("log", Box::pin(writer.run())),
-            ("checkpoints", Box::pin(Checkpoints::new(broker.clone(), keeper).run())),
+            ("checkpoints", Box::pin(Checkpoints::new(broker.clone(), keeper, history).run())),
         ];
         for index in 0..shards.len() {
             blocking
@@ -95,11 +96,7 @@ fn infallible(worker: impl Future<Output = ()> + Send + 'static) -> Worker {
 }
 
 fn recover_topology(recovery: &Recovery, settings: &Settings) -> Result<Topology, postcard::Error> {
-    let mut topology = if recovery.is_new() {
-        Topology::default()
-    } else {
-        Topology::restore(&recovery.topology)?
-    };
+    let mut topology = Topology::restore(&recovery.topology)?;
     let first_logged = topology.next_queue_id();
     let mut declared = BTreeSet::new();
     for record in &recovery.commands {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use leveret_storage::{Keeper, QueueImage, Relocation, Survey};
+use leveret_topology::Topology;
 
 use crate::Broker;
 use crate::loading::Errand;
@@ -25,16 +26,17 @@ pub(crate) enum Note {
 pub(crate) struct Checkpoints {
     broker: Arc<Broker>,
     keeper: Keeper,
-    /// The last snapshot of the topology, with its version.
-    topology: Option<(u64, Arc<[u8]>)>,
+    /// A snapshot of the topology, and the commands since. Taking a snapshot of the live topology
+    /// would stall every event loop for as long as that takes.
+    history: Vec<Vec<u8>>,
     ticks: u32,
     stopping: bool,
     images: Vec<Vec<QueueImage>>,
 }
 
 impl Checkpoints {
-    pub fn new(broker: Arc<Broker>, keeper: Keeper) -> Self {
-        Self { broker, keeper, topology: None, ticks: 0, stopping: false, images: Vec::new() }
+    pub fn new(broker: Arc<Broker>, keeper: Keeper, history: Vec<Vec<u8>>) -> Self {
+        Self { broker, keeper, history, ticks: 0, stopping: false, images: Vec::new() }
     }
 
     /// Blocks on I/O. Stops the other workers when it has written the last checkpoint.
@@ -79,26 +81,28 @@ impl Checkpoints {
 
     async fn checkpoint(&mut self, last: bool) -> io::Result<()> {
         let begun = self.keeper.begin();
-        let topology = self.snapshot_topology();
+        self.update_history().map_err(io::Error::other)?;
         self.broker.shards.iter().for_each(|shard| _ = shard.send(Command::Survey { last }));
         while self.images.len() < self.broker.shards.len() {
             self.broker.checkpoints.receive().await.into_iter().for_each(|note| self.note(note));
         }
-        let survey =
-            Survey { topology, queues: self.images.drain(..).flatten().collect(), clean: last };
+        let queues = Vec::from_iter(self.images.drain(..).flatten());
+        let survey = Survey { topology: &self.history, queues: &queues, clean: last };
         if let Some(relocation) = self.keeper.checkpoint(begun, &survey).await? {
             self.announce(relocation);
         }
         Ok(())
     }
 
-    fn snapshot_topology(&mut self) -> Arc<[u8]> {
-        let topology = &self.broker.definitions.read().topology;
-        self.topology.take_if(|(version, _)| *version != topology.version());
-        self.topology
-            .get_or_insert_with(|| (topology.version(), topology.snapshot().into()))
-            .1
-            .clone()
+    fn update_history(&mut self) -> Result<(), postcard::Error> {
+        let recent = std::mem::take(&mut self.broker.definitions.write().recent);
+        self.history.extend(recent);
+        if let [snapshot, commands @ ..] = &*self.history
+            && commands.iter().map(Vec::len).sum::<usize>() > snapshot.len() / 2
+        {
+            self.history = vec![Topology::restore(&self.history)?.snapshot()];
+        }
+        Ok(())
     }
 
     fn announce(&self, Relocation { sources, mut moved }: Relocation) {

@@ -8,11 +8,15 @@ pub(crate) struct Definitions {
     pub topology: Topology,
     /// Covers every command so far.
     pub ticket: Ticket,
+    /// The commands that no checkpoint has taken yet.
+    pub recent: Vec<Vec<u8>>,
 }
 
 impl Definitions {
     pub fn commit(&mut self, command: Command, log: &Log) {
-        self.ticket = log.append_topology(&self.topology.apply(command));
+        let record = self.topology.apply(command);
+        self.ticket = log.append_topology(&record);
+        self.recent.push(record);
         log.submit();
     }
 }

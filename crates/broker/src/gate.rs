@@ -1,10 +1,10 @@
 //! Room that queues on any shard draw from: a connection's output, or a channel's prefetch.
 //!
-//! Queues that found none wait in line. Only the first is woken, and it passes the turn on, so a
-//! queue on the consumer's own core cannot starve one on another.
+//! Queues that found none wait in line. Only the first is woken, and the room is kept for it until
+//! it passes the turn on, so a queue on the consumer's own core cannot starve one on another.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
@@ -13,6 +13,8 @@ use crate::QueueId;
 #[derive(Debug)]
 pub(crate) struct Gate {
     room: AtomicI64,
+    /// The id of the queue whose turn it is, or zero. It changes under the lock of `line`.
+    turn: AtomicU64,
     line: Mutex<Line>,
 }
 
@@ -24,21 +26,25 @@ struct Line {
 
 impl Gate {
     pub fn new(room: i64) -> Self {
-        Self { room: room.into(), line: Mutex::default() }
+        Self { room: room.into(), turn: 0.into(), line: Mutex::default() }
     }
 
     pub fn room(&self) -> i64 {
         self.room.load(Ordering::SeqCst)
     }
 
-    /// Whether there is any room. If not, `queue` is put in line.
+    fn admits(&self, queue: QueueId) -> bool {
+        self.room() > 0 && [0, queue.0].contains(&self.turn.load(Ordering::SeqCst))
+    }
+
+    /// Whether `queue` may have any room. If not, it is put in line.
     pub fn is_open_to(&self, queue: QueueId) -> bool {
-        if self.room() > 0 {
+        if self.admits(queue) {
             return true;
         }
         let mut line = self.line.lock();
         // Room that is returned after this check finds the queue in line.
-        let open = self.room() > 0;
+        let open = self.admits(queue);
         if !open && line.members.insert(queue) {
             line.order.push_back(queue);
         }
@@ -66,15 +72,26 @@ impl Gate {
     #[must_use]
     pub fn release(&self, amount: i64) -> Option<QueueId> {
         let before = self.room.fetch_add(amount, Ordering::SeqCst);
-        if before <= 0 { self.next_in_line() } else { None }
+        if before > 0 {
+            return None;
+        }
+        let mut line = self.line.lock();
+        // A queue that has the turn will find the new room when it passes it on.
+        if self.turn.load(Ordering::SeqCst) == 0 { self.advance(&mut line) } else { None }
     }
 
-    /// The queue to wake, if there is room left for it.
+    /// Ends a woken queue's turn, and returns the next to wake if there is room left for it.
     #[must_use]
-    pub fn next_in_line(&self) -> Option<QueueId> {
-        let mut line = self.line.lock();
-        let next = line.order.pop_front_if(|_| self.room() > 0)?;
-        line.members.remove(&next);
-        Some(next)
+    pub fn pass_turn(&self) -> Option<QueueId> {
+        self.advance(&mut self.line.lock())
+    }
+
+    fn advance(&self, line: &mut Line) -> Option<QueueId> {
+        let next = line
+            .order
+            .pop_front_if(|_| self.room() > 0)
+            .inspect(|next| _ = line.members.remove(next));
+        self.turn.store(next.map_or(0, |next| next.0), Ordering::SeqCst);
+        next
     }
 }

@@ -1,6 +1,7 @@
 //! What comes back to a client, and the way there.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use leveret_message::Run;
 use leveret_queue::{ConsumerId, Delivery, Outlet};
@@ -64,11 +65,17 @@ pub enum Reply {
 pub(crate) struct Inbox {
     pub events: Mailbox<Event>,
     pub output: Arc<Gate>,
+    /// So that it is reported once.
+    pub dropped_reply: AtomicBool,
 }
 
 impl Inbox {
     pub fn new() -> Self {
-        Self { events: Mailbox::default(), output: Arc::new(Gate::new(OUTPUT_WINDOW)) }
+        Self {
+            events: Mailbox::default(),
+            output: Arc::new(Gate::new(OUTPUT_WINDOW)),
+            dropped_reply: false.into(),
+        }
     }
 
     pub fn reply(&self, reply: Reply) -> bool {

@@ -1,7 +1,7 @@
 //! What all clients and workers of one node share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use foldhash::HashMap;
 use leveret_queue::ConsumerId;
@@ -40,6 +40,8 @@ pub struct Broker {
     pub(crate) clients: Mutex<Clients>,
     pub(crate) reply_addresses: Mutex<HashMap<Box<[u8]>, Caller>>,
     pub(crate) any_blocked: AtomicBool,
+    /// See [`Client::count_buffered`](crate::Client::count_buffered).
+    pub(crate) buffered: AtomicUsize,
     memory_alarm: AtomicBool,
     last_id: AtomicU64,
 }
@@ -74,14 +76,11 @@ impl Broker {
             clients: Mutex::default(),
             reply_addresses: Mutex::default(),
             any_blocked: false.into(),
+            buffered: 0.into(),
             memory_alarm: false.into(),
             last_id: 0.into(),
             settings,
         }
-    }
-
-    pub fn settings(&self) -> &Settings {
-        &self.settings
     }
 
     pub(crate) fn next_id(&self) -> std::num::NonZeroU64 {
@@ -104,10 +103,10 @@ impl Broker {
     }
 
     pub fn alarm(&self) -> Option<Alarm> {
-        if self.memory_alarm.load(Ordering::Relaxed) {
-            Some(Alarm::Memory)
+        if self.space.is_low() {
+            Some(Alarm::Disk)
         } else {
-            self.space.is_low().then_some(Alarm::Disk)
+            self.memory_alarm.load(Ordering::Relaxed).then_some(Alarm::Memory)
         }
     }
 

@@ -15,8 +15,8 @@ pub struct Settings {
     pub max_message_size: usize,
     pub max_connections: Option<usize>,
     pub disk_free_limit: u64,
-    /// The bytes of messages that each shard may hold in memory.
-    pub cache_budget: u64,
+    /// The memory alarm's level. What clients can make the broker hold is kept to parts of it.
+    pub memory_watermark: u64,
     pub windows: Windows,
     pub sizes: Sizes,
 }
@@ -30,9 +30,26 @@ impl Default for Settings {
             max_message_size: 16 << 20,
             max_connections: None,
             disk_free_limit: 0,
-            cache_budget: 64 << 20,
+            memory_watermark: u64::MAX,
             windows: Windows::default(),
             sizes: Sizes::default(),
         }
+    }
+}
+
+impl Settings {
+    /// The bytes of messages that each shard may hold in memory.
+    pub(crate) fn cache_budget(&self) -> u64 {
+        (self.memory_watermark / 4 / self.shards as u64).min(64 << 20)
+    }
+
+    /// For all queues, exchanges and bindings: over a million at the most, and thousands at least.
+    pub(crate) fn definitions_budget(&self) -> usize {
+        (self.memory_watermark / 8).clamp(16 << 20, 1 << 30) as usize
+    }
+
+    /// For the unfinished messages and uncommitted transactions of all clients.
+    pub(crate) fn buffers_budget(&self) -> usize {
+        (self.memory_watermark / 4).try_into().unwrap_or(usize::MAX)
     }
 }

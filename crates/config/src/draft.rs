@@ -64,13 +64,10 @@ fn replace<T>(default: &mut T, configured: Option<T>) {
 }
 
 fn restricted_users(list: List<(String, bool)>, notices: &mut Vec<String>) -> Option<Vec<String>> {
-    let users = list.settle(notices)?;
+    let mut users = list.settle(notices)?;
+    // In RabbitMQ, restricting another user would free `guest`.
     if !users.is_empty() && users.iter().all(|(user, _)| user != "guest") {
-        notices.push(
-            "loopback_users replaces the default list, so `guest` may log in from anywhere; \
-             add `loopback_users.guest = true` to prevent that"
-                .into(),
-        );
+        users.insert(0, ("guest".into(), true));
     }
     Some(users.into_iter().filter_map(|(user, restricted)| restricted.then_some(user)).collect())
 }

@@ -79,6 +79,7 @@ fn a_key_changes_its_own_setting_only() {
         ("default_vhost = v",                    |c| c.default_vhost = "v".into()),
         ("default_user = u",                     |c| c.default_user = "u".into()),
         ("loopback_users = none",                |c| c.loopback_users.clear()),
+        ("loopback_users.bob = true",            |c| c.loopback_users.push("bob".into())),
         ("loopback_users.guest = false",         |c| c.loopback_users.clear()),
         ("loopback_users.guest = true\nloopback_users.a\\.b = true",
                                                  |c| c.loopback_users.push("a.b".into())),
@@ -129,7 +130,6 @@ fn a_line_without_effect_is_noted() {
         ("disk_free_limit.absolute = 1\ndisk_free_limit.relative = 1.0", "a.conf:2: disk_free_limit.relative: overridden by"),
         ("log.console.level = info\nlog.file.level = debug",             "a.conf:2: log.file.level: overridden by"),
         ("include conf.d/*.conf",                      "a.conf:1: include: no file matches conf.d/*.conf"),
-        ("loopback_users.bob = true",                  "`guest` may log in from anywhere"),
         ("default_user = \"bob\"",                     "double quotes are part of the value"),
     ];
     for (text, expected) in cases {

@@ -13,14 +13,13 @@ macro_rules! properties {
 
         impl<'a> Properties<'a> {
             /// Checks all of `bytes`, headers included.
-            #[inline]
+            #[inline(always)]
             pub fn parse(bytes: &'a [u8]) -> Result<Self, DecodeError> {
                 let mut reader = Reader(bytes);
                 let flags: u16 = reader.read()?;
-                let properties = Self {
-                    $($name: if flags & 1 << $bit != 0 { Some(reader.read()?) } else { None },)*
-                };
-                reader.finish().map(|()| properties)
+                $(let $name = if flags & 1 << $bit != 0 { Some(reader.read()?) } else { None };)*
+                reader.finish()?;
+                Ok(Self { $($name,)* })
             }
 
             pub fn to_bytes(&self) -> Vec<u8> {

@@ -56,27 +56,6 @@ impl<'a> Value<'a> {
         })
     }
 
-    fn check(self, depth: usize) -> Result<(), DecodeError> {
-        let (mut reader, keyed) = match self {
-            Self::Table(table) => (Reader(table.0), true),
-            Self::Array(array) => (Reader(array.0), false),
-            _ => return Ok(()),
-        };
-        if depth > MAX_NESTING {
-            return Err(DecodeError::TooDeep);
-        }
-        while !reader.0.is_empty() {
-            if keyed {
-                reader.read::<&[u8]>()?;
-            }
-            let value = Self::read_shallow(&mut reader)?;
-            if matches!(value, Self::Table(_) | Self::Array(_)) {
-                value.check(depth + 1)?;
-            }
-        }
-        Ok(())
-    }
-
     pub fn write(&self, out: &mut Vec<u8>) {
         fn tagged<'a>(out: &mut Vec<u8>, tag: u8, field: impl Field<'a>) {
             out.push(tag);
@@ -144,6 +123,40 @@ impl<'a> Value<'a> {
     }
 }
 
+/// Steps over one value without decoding it, and returns its type letter and its content.
+#[inline(always)]
+fn skip_value<'a>(reader: &mut Reader<'a>) -> Result<(u8, &'a [u8]), DecodeError> {
+    let letter = reader.read()?;
+    let len = match letter {
+        b'S' | b'x' | b'A' | b'F' => reader.read::<u32>()? as usize,
+        b'V' => 0,
+        b't' | b'b' | b'B' => 1,
+        b's' | b'u' => 2,
+        b'I' | b'i' | b'f' => 4,
+        b'D' => 5,
+        b'l' | b'L' | b'd' | b'T' => 8,
+        other => return Err(DecodeError::UnknownFieldType(other)),
+    };
+    Ok((letter, reader.take(len)?))
+}
+
+/// Checks the inside of a table, which is `keyed`, or of an array.
+fn check(content: &[u8], keyed: bool, depth: usize) -> Result<(), DecodeError> {
+    if depth > MAX_NESTING {
+        return Err(DecodeError::TooDeep);
+    }
+    let mut reader = Reader(content);
+    while !reader.0.is_empty() {
+        if keyed {
+            reader.read::<&[u8]>()?;
+        }
+        if let (letter @ (b'F' | b'A'), inner) = skip_value(&mut reader)? {
+            check(inner, letter == b'F', depth + 1)?;
+        }
+    }
+    Ok(())
+}
+
 /// The items of a checked array.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ArrayRef<'a>(&'a [u8]);
@@ -162,19 +175,34 @@ pub struct TableRef<'a>(&'a [u8]);
 impl<'a> TableRef<'a> {
     /// Checks entries that come without their leading length.
     pub fn parse(entries: &'a [u8]) -> Result<Self, DecodeError> {
-        Value::Table(Self(entries)).check(1).map(|()| Self(entries))
+        check(entries, true, 1).map(|()| Self(entries))
     }
 
     pub fn iter(self) -> impl Iterator<Item = (&'a [u8], Value<'a>)> {
+        self.filter(|_| true)
+    }
+
+    /// The entries whose keys are `wanted`. The others are not decoded.
+    #[inline]
+    pub fn filter(
+        self,
+        wanted: impl Fn(&[u8]) -> bool,
+    ) -> impl Iterator<Item = (&'a [u8], Value<'a>)> {
         let mut reader = Reader(self.0);
         std::iter::from_fn(move || {
-            Some((reader.read().ok()?, Value::read_shallow(&mut reader).ok()?))
+            loop {
+                let key = reader.read().ok()?;
+                if wanted(key) {
+                    return Some((key, Value::read_shallow(&mut reader).ok()?));
+                }
+                skip_value(&mut reader).ok()?;
+            }
         })
     }
 
     /// The first value under `key`.
     pub fn get(self, key: impl AsRef<[u8]>) -> Option<Value<'a>> {
-        self.iter().find(|(name, _)| *name == key.as_ref()).map(|(_, value)| value)
+        self.filter(|name| name == key.as_ref()).next().map(|(_, value)| value)
     }
 
     pub fn as_bytes(self) -> &'a [u8] {

@@ -122,27 +122,17 @@ impl<O: Outlet> Queue<O> {
         ticket
     }
 
-    /// Returns the ticket after which the messages will not come back.
-    pub fn settle(
-        &mut self,
-        by: Option<ConsumerId>,
-        words: &[Word],
-        outcome: Outcome,
-        log: &Log,
-    ) -> Ticket {
+    pub fn settle(&mut self, by: Option<ConsumerId>, words: &[Word], outcome: Outcome, log: &Log) {
         if let Some(consumer) = by {
             self.consumers.credit(consumer, words.iter().map(|word| word.count()).sum());
         }
         match outcome {
-            Outcome::Accept | Outcome::Reject => self.discard(words, log),
-            Outcome::Requeue => {
-                words.iter().for_each(|&word| self.ready.insert(word));
-                Ticket::default()
-            }
+            Outcome::Accept | Outcome::Reject => _ = self.discard(words, log),
+            Outcome::Requeue => words.iter().for_each(|&word| self.ready.insert(word)),
         }
     }
 
-    /// Discards the ready messages.
+    /// Discards the ready messages, and returns the ticket after which they will not come back.
     pub fn purge(&mut self, log: &Log) -> Ticket {
         let ready = std::mem::take(&mut self.ready);
         self.discard(&Vec::from_iter(ready.words()), log)

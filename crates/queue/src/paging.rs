@@ -16,7 +16,7 @@ pub struct LoadRequest {
 #[derive(Debug, Default)]
 pub(crate) struct Paging {
     loading: bool,
-    /// What the last load brought. Once delivery reaches it, the next span is read.
+    /// What the last load brought. Once a quarter of it is delivered, the next span is read.
     last_loaded: Option<Range<u64>>,
 }
 
@@ -57,7 +57,9 @@ impl<O: Outlet> Queue<O> {
     }
 
     pub(crate) fn read_ahead(&mut self) -> Option<LoadRequest> {
-        let reached = |loaded: &mut Range<u64>| !self.ready.any_in(0..loaded.start);
+        let reached = |loaded: &mut Range<u64>| {
+            !self.ready.any_in(0..loaded.start + (loaded.end - loaded.start) / 4)
+        };
         let loaded =
             self.paging.last_loaded.take_if(reached).filter(|_| self.consumers.len() > 0)?;
         let next = self.ready.first_in(loaded.end..u64::MAX)?;

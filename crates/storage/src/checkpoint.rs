@@ -59,7 +59,7 @@ pub struct LogMark {
 #[derive(Debug, Default, Deserialize)]
 pub struct Checkpoint {
     pub mark: LogMark,
-    pub topology: Vec<u8>,
+    pub topology: Vec<Vec<u8>>,
     pub queues: Vec<QueueImage>,
 }
 
@@ -91,7 +91,7 @@ impl Slots {
         disk: &dyn Disk,
         space: &Space,
         mark: LogMark,
-        topology: &[u8],
+        topology: &[Vec<u8>],
         queues: &[QueueImage],
     ) -> io::Result<usize> {
         let body = postcard::to_stdvec(&(mark, topology, queues)).map_err(io::Error::other)?;

@@ -9,6 +9,7 @@ use std::task::{Context, Poll};
 use crate::checkpoint::{LogMark, Slots};
 use crate::disk::Disk;
 use crate::files::Position;
+use crate::log::Progress;
 use crate::relocation::{Job, RelocationError};
 use crate::usage::{self, Usage};
 use crate::{FileId, Log, QueueImage, Relocation, Shelf, ShelfId, Space};
@@ -19,14 +20,14 @@ const BUSY_SPARES: usize = 8;
 const IDLE_SPARES: usize = 1;
 
 /// The broker's state, gathered after [`Keeper::begin`].
-pub struct Survey {
-    pub topology: Arc<[u8]>,
-    pub queues: Vec<QueueImage>,
+pub struct Survey<'a> {
+    pub topology: &'a [Vec<u8>],
+    pub queues: &'a [QueueImage],
     /// Nothing will happen after this checkpoint.
     pub clean: bool,
 }
 
-impl Survey {
+impl Survey<'_> {
     fn shelves(&self) -> impl Iterator<Item = (ShelfId, &Shelf)> {
         self.queues.iter().flat_map(|image| {
             let id = |persistent| ShelfId { queue: image.id, persistent };
@@ -43,12 +44,12 @@ pub struct Keeper {
     slots: Slots,
     mark: LogMark,
     checkpoint_len: usize,
-    /// The log file that was current when a checkpoint last began.
-    begun_in: u64,
+    /// Where the log was when a checkpoint last began.
+    begun_at: Progress,
     next_segment: u64,
     /// Log files that were handed to the log as spares.
     offered: BTreeSet<FileId>,
-    /// What the last checkpoint found worth rewriting. A file is rewritten when two in a row do,
+    /// What the last checkpoint found worth rewriting. Most files are rewritten when two in a row do,
     /// which spares those that a consumer is about to empty.
     candidates: BTreeSet<FileId>,
     /// Left where they are, for their queues to find out what is lost.
@@ -69,7 +70,7 @@ impl Keeper {
         next_segment: u64,
     ) -> Self {
         let (offered, candidates, damaged) = Default::default();
-        let (checkpoint_len, begun_in) = (0, mark.replay_from.file);
+        let (checkpoint_len, begun_at) = (0, log.progress());
         Self {
             disk,
             log,
@@ -77,7 +78,7 @@ impl Keeper {
             slots,
             mark,
             checkpoint_len,
-            begun_in,
+            begun_at,
             next_segment,
             offered,
             candidates,
@@ -89,14 +90,14 @@ impl Keeper {
 
     /// Ready when the log has grown enough to deserve a checkpoint.
     pub fn poll_due(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let (now, sizes) = (self.log.watch_rolls(cx), self.log.sizes());
+        // Each small record may cost a span in memory until it is relocated.
+        let scattered = now.records > self.begun_at.records + sizes.records_per_checkpoint();
+        let usual = if scattered { 1 } else { FILES_PER_CHECKPOINT };
         // A large checkpoint must not become most of what is written.
-        let amortised = self.checkpoint_len as u64 * 16 / self.log.sizes().log_file;
-        let files = if self.space.is_low() { 1 } else { FILES_PER_CHECKPOINT.max(amortised) };
-        if self.log.watch_rolls(cx).file >= self.begun_in + files {
-            Poll::Ready(())
-        } else {
-            Poll::Pending
-        }
+        let amortised = self.checkpoint_len as u64 * 4 / sizes.log_file;
+        let files = if self.space.is_low() { 1 } else { usual.max(amortised) };
+        if now.file >= self.begun_at.file + files { Poll::Ready(()) } else { Poll::Pending }
     }
 
     /// Whether another checkpoint could free or rewrite something.
@@ -110,9 +111,8 @@ impl Keeper {
 
     /// Returns the position that a survey begun after this call is sure to cover.
     pub fn begin(&mut self) -> Position {
-        let position = self.log.synced_to();
-        self.begun_in = position.file;
-        position
+        self.begun_at = self.log.progress();
+        self.log.synced_to()
     }
 
     /// Stores the survey, frees files, and rewrites some. Queues must be told of a relocation
@@ -120,13 +120,13 @@ impl Keeper {
     pub async fn checkpoint(
         &mut self,
         begun: Position,
-        survey: &Survey,
+        survey: &Survey<'_>,
     ) -> io::Result<Option<Relocation>> {
         // The survey may show records that are not durable yet, even half a transaction.
         let ticket = self.log.latest();
         self.log.submit();
         poll_fn(|cx| self.log.poll_durable(ticket, cx)).await;
-        let busy = begun.file >= self.mark.replay_from.file + FILES_PER_CHECKPOINT;
+        let busy = begun.file > self.mark.replay_from.file;
         self.store(begun, survey)?;
         let used = self.free_unused(
             survey,
@@ -135,7 +135,7 @@ impl Keeper {
         if survey.clean { Ok(None) } else { self.relocate(survey, &used) }
     }
 
-    pub(crate) fn store(&mut self, replay_from: Position, survey: &Survey) -> io::Result<()> {
+    pub(crate) fn store(&mut self, replay_from: Position, survey: &Survey<'_>) -> io::Result<()> {
         let mark = LogMark {
             replay_from,
             synced_to: self.log.synced_to(),
@@ -143,7 +143,7 @@ impl Keeper {
             ..self.mark
         };
         self.checkpoint_len =
-            self.slots.write(&*self.disk, &self.space, mark, &survey.topology, &survey.queues)?;
+            self.slots.write(&*self.disk, &self.space, mark, survey.topology, survey.queues)?;
         self.mark = mark;
         Ok(())
     }
@@ -151,7 +151,7 @@ impl Keeper {
     /// Returns the files behind the checkpoint that are still in use.
     pub(crate) fn free_unused(
         &mut self,
-        survey: &Survey,
+        survey: &Survey<'_>,
         spares: usize,
     ) -> io::Result<Vec<(FileId, u64, Usage)>> {
         let usage: BTreeMap<_, _> = usage::measure(survey.shelves().map(|(_, shelf)| shelf));
@@ -179,38 +179,30 @@ impl Keeper {
 
     fn relocate(
         &mut self,
-        survey: &Survey,
+        survey: &Survey<'_>,
         used: &[(FileId, u64, Usage)],
     ) -> io::Result<Option<Relocation>> {
         let sizes = self.log.sizes();
-        let mut found = BTreeSet::from_iter(usage::worth_rewriting(used, sizes));
-        found.retain(|file| !self.damaged.contains(file));
+        let mut found = usage::worth_rewriting(used, sizes);
+        found.retain(|candidate| !self.damaged.contains(&candidate.file));
         self.judged = true;
-        let earlier = std::mem::replace(&mut self.candidates, found);
-        let mut ripe: Vec<_> = used
-            .iter()
-            .filter(|(file, ..)| self.candidates.contains(file) && earlier.contains(file))
-            .map(|&(file, len, usage)| (file, usage.live_bytes.min(len)))
-            .collect();
-        // On a full disk a job must fit in the reserve, and the emptiest files gain the most.
-        let mut budget = sizes.log_file * FILES_PER_CHECKPOINT * 2;
-        if self.space.is_low() {
-            budget = sizes.log_file / 2;
-            ripe.sort_by_key(|&(_, live_bytes)| live_bytes);
-        }
-        let mut sources = Vec::new();
-        for (file, live_bytes) in ripe {
-            if sources.is_empty() || live_bytes <= budget {
-                sources.push(file);
-                budget = budget.saturating_sub(live_bytes);
-            }
-        }
+        let earlier = std::mem::replace(
+            &mut self.candidates,
+            found.iter().map(|candidate| candidate.file).collect(),
+        );
+        found.retain(|candidate| candidate.urgent || earlier.contains(&candidate.file));
+        let sources = usage::choose_job(found, sizes, self.space.is_low());
         if sources.is_empty() {
             return Ok(None);
         }
-        sources.sort();
+        let Progress { file, records } = self.log.progress();
+        let (file, records) =
+            (file + FILES_PER_CHECKPOINT * 2, records + sizes.records_per_checkpoint() * 2);
+        self.log.pause_at(Some(Progress { file, records }));
         let job = Job::new(&*self.disk, &self.space, sizes, &mut self.next_segment);
-        match job.run(sources, survey.shelves()) {
+        let result = job.run(sources, survey.shelves());
+        self.log.pause_at(None);
+        match result {
             Ok(relocation) => Ok(Some(relocation)),
             Err(RelocationError::Damaged(file)) => {
                 tracing::error!("{file} is damaged; its queues will report what they lost");

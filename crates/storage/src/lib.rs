@@ -47,6 +47,12 @@ pub struct Sizes {
     pub span: u32,
 }
 
+impl Sizes {
+    fn records_per_checkpoint(self) -> u64 {
+        self.log_file / 256
+    }
+}
+
 impl Default for Sizes {
     fn default() -> Self {
         Self { log_file: 16 << 20, span: 256 << 10 }

@@ -16,6 +16,9 @@ use crate::{FileId, ShelfId, Span};
 /// Linked runs tend to follow each other, so one read serves many links.
 pub(crate) const LINK_READ_AHEAD: usize = 64 << 10;
 
+/// Short runs are joined up to this length, since each run costs memory and a hand-off.
+const JOINED_RUN: usize = 16 << 10;
+
 /// Runs, each with the sequence number of its first message.
 pub type Loaded = Vec<(u64, Run)>;
 
@@ -36,7 +39,7 @@ impl Loader {
 
     fn read(&self, shelf: ShelfId, span: &Span) -> io::Result<Loaded> {
         let open = |read_ahead| Window::new(self.disk.open(&span.file.name())?, read_ahead);
-        let (mut loaded, mut linked) = (Loaded::new(), None);
+        let (mut runs, mut linked) = (Vec::<(Range<u64>, Vec<u8>)>::new(), None);
         open(span.len as usize)?.scan(span.extent(), |_, record| {
             let Record::Messages(of, payload) = record else { return Ok(true) };
             if of.shelf != shelf || of.first >= span.seqs.end || of.seqs().end <= span.seqs.start {
@@ -50,11 +53,27 @@ impl Loader {
                 }
             };
             // A copy, so that one waiting message does not pin the whole read.
-            let run = run.map(|run| Run::from_stored(Bytes::copy_from_slice(run), of.count));
-            loaded.extend(run.map(|run| (of.first, run)));
+            match (run, runs.last_mut()) {
+                (Some(run), Some((seqs, bytes)))
+                    if seqs.end == of.first && bytes.len() + run.len() <= JOINED_RUN =>
+                {
+                    seqs.end = of.seqs().end;
+                    bytes.extend_from_slice(run);
+                }
+                (run, _) => runs.extend(run.map(|run| (of.seqs(), run.to_vec()))),
+            }
             Ok(true)
         })?;
-        Ok(loaded)
+        let finish = |(seqs, bytes): (Range<u64>, Vec<u8>)| {
+            (
+                seqs.start,
+                Run::from_stored(
+                    Bytes::from(bytes.into_boxed_slice()),
+                    (seqs.end - seqs.start) as u32,
+                ),
+            )
+        };
+        Ok(runs.into_iter().map(finish).collect())
     }
 
     /// Copies a damaged span to a file of its own, whose name it returns.

@@ -19,7 +19,7 @@ use crate::{FileId, QueueId, Shelf, ShelfId, Sizes, Space, Span, usage};
 
 /// Owns the shared runs in a segment, which only links reach.
 const NOBODY: ShelfId = ShelfId { queue: QueueId(0), persistent: false };
-const READ_AHEAD: usize = 512 << 10;
+const READ_AHEAD: usize = 256 << 10;
 
 /// Where messages have moved. The sources stay until a checkpoint finds them unused.
 #[derive(Debug)]
@@ -52,6 +52,27 @@ struct Page {
     has_links: bool,
 }
 
+/// A file that is being read.
+struct Source {
+    records: Window,
+    origin: Origin,
+}
+
+struct Origin {
+    file: FileId,
+    linked: Window,
+    /// The new place of each shared run, by its old offset.
+    shared_runs: BTreeMap<u64, Target>,
+}
+
+impl Source {
+    fn open(disk: &dyn Disk, file: FileId) -> io::Result<Self> {
+        let open = |read_ahead| Window::new(disk.open(&file.name())?, read_ahead);
+        let origin = Origin { file, linked: open(LINK_READ_AHEAD)?, shared_runs: BTreeMap::new() };
+        Ok(Self { records: open(READ_AHEAD)?, origin })
+    }
+}
+
 pub struct Job<'a> {
     disk: &'a dyn Disk,
     space: &'a Space,
@@ -60,8 +81,6 @@ pub struct Job<'a> {
     movers: BTreeMap<ShelfId, Mover<'a>>,
     /// By owner; the shared segment belongs to [`NOBODY`].
     outputs: BTreeMap<ShelfId, SegmentWriter<'a>>,
-    /// For the current source: the new place of each shared run, by its old offset.
-    shared_runs: BTreeMap<u64, Target>,
     paged_bytes: usize,
 }
 
@@ -72,8 +91,8 @@ impl<'a> Job<'a> {
         sizes: Sizes,
         next_segment: &'a mut u64,
     ) -> Self {
-        let (movers, outputs, shared_runs) = Default::default();
-        Self { disk, space, sizes, next_segment, movers, outputs, shared_runs, paged_bytes: 0 }
+        let (movers, outputs) = Default::default();
+        Self { disk, space, sizes, next_segment, movers, outputs, paged_bytes: 0 }
     }
 
     /// `sources` are in order. The new segments are durable when this returns; after an error,
@@ -83,19 +102,21 @@ impl<'a> Job<'a> {
         sources: Vec<FileId>,
         shelves: impl Iterator<Item = (ShelfId, &'a Shelf)>,
     ) -> Result<Relocation, RelocationError> {
-        let mut spans = BTreeMap::<FileId, Vec<(&Shelf, &Span)>>::new();
+        let (mut in_segments, mut in_logs) = (Vec::new(), BTreeMap::<FileId, Vec<_>>::new());
         for (id, shelf) in shelves {
             for span in shelf.spans().filter(|span| sources.binary_search(&span.file).is_ok()) {
-                spans.entry(span.file).or_default().push((shelf, span));
+                match span.file {
+                    FileId::Segment(_) => in_segments.push((id, shelf, span)),
+                    FileId::Log(_) => in_logs.entry(span.file).or_default().push((shelf, span)),
+                }
                 let mover = Mover { shelf, live_bytes: 0, page: None, moved: Vec::new() };
                 self.movers.entry(id).or_insert(mover).live_bytes += usage::live_bytes(shelf, span);
             }
         }
-        // Segments hold older messages than log files do.
-        let (logs, segments): (Vec<_>, _) =
-            spans.into_iter().partition(|(file, _)| matches!(file, FileId::Log(_)));
-        for (file, spans) in segments.into_iter().chain(logs) {
-            self.copy_file(file, spans)?;
+        self.copy_segments(in_segments)?;
+        for (file, mut spans) in in_logs {
+            spans.sort_by_key(|(_, span)| span.offset);
+            self.copy_spans(&mut Source::open(self.disk, file)?, &spans)?;
         }
         self.write_all_pages()?;
         self.outputs.into_values().try_for_each(SegmentWriter::finish)?;
@@ -104,60 +125,80 @@ impl<'a> Job<'a> {
         Ok(Relocation { sources, moved })
     }
 
-    fn copy_file(
+    /// Segments are in order of queue, so they are read side by side, one queue at a time, and a
+    /// queue's short spans join into long ones.
+    fn copy_segments(
         &mut self,
-        file: FileId,
-        mut spans: Vec<(&Shelf, &Span)>,
+        mut spans: Vec<(ShelfId, &Shelf, &Span)>,
     ) -> Result<(), RelocationError> {
-        spans.sort_by_key(|(_, span)| span.offset);
-        let mut window = Window::new(self.disk.open(&file.name())?, READ_AHEAD)?;
-        let mut linked = Window::new(self.disk.open(&file.name())?, LINK_READ_AHEAD)?;
-        self.shared_runs.clear();
+        spans.sort_by_key(|&(id, ..)| id);
+        let mut sources = BTreeMap::new();
+        for of_shelf in spans.chunk_by(|earlier, later| earlier.0 == later.0) {
+            for &(_, shelf, span) in of_shelf {
+                let source = match sources.entry(span.file) {
+                    Entry::Occupied(source) => source.into_mut(),
+                    Entry::Vacant(vacant) => vacant.insert(Source::open(self.disk, span.file)?),
+                };
+                self.copy_spans(source, &[(shelf, span)])?;
+            }
+            self.write_open_page(of_shelf[0].0)?;
+        }
+        Ok(())
+    }
+
+    /// `spans` are in order of offset, and include every span that overlaps them.
+    fn copy_spans(
+        &mut self,
+        source: &mut Source,
+        spans: &[(&Shelf, &Span)],
+    ) -> Result<(), RelocationError> {
         let (mut scanned_to, mut expected, mut copied) = (0, 0, 0);
         for (shelf, span) in spans {
             expected += shelf.live().count_in(span.seqs.clone());
-            window.scan(span.offset.max(scanned_to)..span.extent().end, |offset, record| {
-                if let Record::Messages(of, payload) = record {
-                    copied += self.copy_record(file, offset, of, payload, &mut linked)?;
-                }
-                Ok(true)
-            })?;
+            source.records.scan(
+                span.offset.max(scanned_to)..span.extent().end,
+                |offset, record| {
+                    if let Record::Messages(of, payload) = record {
+                        copied += self.copy_record(&mut source.origin, offset, of, payload)?;
+                    }
+                    Ok(true)
+                },
+            )?;
             scanned_to = scanned_to.max(span.extent().end);
         }
-        if copied == expected { Ok(()) } else { Err(RelocationError::Damaged(file)) }
+        if copied == expected { Ok(()) } else { Err(RelocationError::Damaged(source.origin.file)) }
     }
 
     /// Returns how many live messages were copied.
     fn copy_record(
         &mut self,
-        file: FileId,
+        from: &mut Origin,
         offset: u64,
         of: Enqueued,
         payload: Payload<'_>,
-        linked: &mut Window,
     ) -> io::Result<u64> {
         let Some(shelf) = self.movers.get(&of.shelf).map(|mover| mover.shelf) else { return Ok(0) };
         let home = shelf.live().first_in(of.seqs()).and_then(|seq| shelf.span_of(seq));
-        if !home.is_some_and(|span| span.file == file && span.extent().contains(&offset)) {
+        if !home.is_some_and(|span| span.file == from.file && span.extent().contains(&offset)) {
             return Ok(0);
         }
         let live_count = shelf.live().count_in(of.seqs());
         let origin = if let Payload::Link(target) = payload { target.offset } else { offset };
         // Sharing pays only while most of the run is wanted.
         let share = of.shared && live_count * 2 > u64::from(of.count);
-        if let Some(&target) = self.shared_runs.get(&origin).filter(|_| share) {
+        if let Some(&target) = from.shared_runs.get(&origin).filter(|_| share) {
             return self.add(of, Payload::Link(target)).map(|()| live_count);
         }
         let run = match payload {
             Payload::Run(run) => Some(run),
-            Payload::Link(target) => linked.linked_run(target)?,
+            Payload::Link(target) => from.linked.linked_run(target)?,
         };
         let Some(run) = run else { return Ok(0) };
         if share {
             let record = Record::Messages(Enqueued { shelf: NOBODY, ..of }, Payload::Run(run));
             let offset = self.output(NOBODY)?.append(record.len(), |out| record.write(out))?;
             let target = Target { offset, len: record.len() as u32 };
-            self.shared_runs.insert(origin, target);
+            from.shared_runs.insert(origin, target);
             return self.add(of, Payload::Link(target)).map(|()| live_count);
         }
         let (mut messages, mut next) = (Messages::new(run), of.first);
@@ -196,9 +237,14 @@ impl<'a> Job<'a> {
     }
 
     fn write_all_pages(&mut self) -> io::Result<()> {
-        let pages =
-            self.movers.iter_mut().filter_map(|(&id, mover)| Some((id, mover.page.take()?)));
-        pages.collect::<Vec<_>>().into_iter().try_for_each(|(id, page)| self.write_page(id, page))
+        Vec::from_iter(self.movers.keys().copied())
+            .into_iter()
+            .try_for_each(|id| self.write_open_page(id))
+    }
+
+    fn write_open_page(&mut self, id: ShelfId) -> io::Result<()> {
+        let page = self.movers.get_mut(&id).and_then(|mover| mover.page.take());
+        page.map_or(Ok(()), |page| self.write_page(id, page))
     }
 
     fn write_page(

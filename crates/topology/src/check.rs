@@ -10,9 +10,6 @@ use crate::{
     Refusal, RefusalKind, Resource, Topology, Vhost, arguments,
 };
 
-/// The memory that all definitions together may take: over a million queues or bindings.
-const MAX_WEIGHT: usize = 1 << 30;
-
 type Checked = Result<Option<Command>, Refusal>;
 
 impl Vhost {
@@ -88,7 +85,7 @@ impl Topology {
         }
         resource.check_prefix()?;
         arguments::check_exchange(resource, spec.arguments.view())?;
-        self.grow(Command::DeclareExchange { vhost: vhost.name.clone(), name: name.into(), spec })
+        Ok(Some(Command::DeclareExchange { vhost: vhost.name.clone(), name: name.into(), spec }))
     }
 
     /// `server_named` says that the broker chose `name`.
@@ -114,7 +111,7 @@ impl Topology {
         }
         arguments::check_queue(resource, &spec)?;
         let id = self.next_queue_id();
-        self.grow(Command::DeclareQueue { vhost: vhost.name.clone(), name: name.into(), id, spec })
+        Ok(Some(Command::DeclareQueue { vhost: vhost.name.clone(), name: name.into(), id, spec }))
     }
 
     /// `destination` finds the other end, once the source is known to exist.
@@ -134,7 +131,7 @@ impl Topology {
         if exchange.bindings.contains(&binding) {
             return Ok(None);
         }
-        self.grow(Command::Bind { vhost: vhost.name.clone(), source: source.into(), binding })
+        Ok(Some(Command::Bind { vhost: vhost.name.clone(), source: source.into(), binding }))
     }
 
     pub fn check_unbind(
@@ -158,15 +155,6 @@ impl Topology {
             source: source.into(),
             binding,
         }))
-    }
-
-    fn grow(&self, command: Command) -> Checked {
-        if self.weight < MAX_WEIGHT {
-            return Ok(Some(command));
-        }
-        Err(RefusalKind::PreconditionFailed.because(format_args!(
-            "queues, exchanges and bindings have reached their limit of {MAX_WEIGHT} bytes"
-        )))
     }
 }
 

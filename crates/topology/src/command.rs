@@ -25,6 +25,15 @@ pub enum Command {
     Unbind { vhost: Name, source: Name, binding: Binding },
 }
 
+impl Command {
+    pub fn adds(&self) -> bool {
+        !matches!(
+            self,
+            Self::DeleteExchange { .. } | Self::DeleteQueue { .. } | Self::Unbind { .. }
+        )
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ExchangeKind {
     Direct,

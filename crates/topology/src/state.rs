@@ -30,7 +30,7 @@ pub struct Topology {
     last_queue_id: u64,
     vhosts: HashMap<Name, Vhost>,
     queues: HashMap<QueueId, QueueEntry>,
-    pub(crate) weight: usize,
+    weight: usize,
 }
 
 #[derive(Debug, Default)]
@@ -65,6 +65,11 @@ fn weight(arguments: &Table, key: &str) -> usize {
 impl Topology {
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    /// Roughly the memory that the definitions take.
+    pub fn weight(&self) -> usize {
+        self.weight
     }
 
     pub fn next_queue_id(&self) -> QueueId {
@@ -126,11 +131,14 @@ impl Topology {
         encode(&(self.version, self.last_queue_id, commands))
     }
 
-    pub fn restore(snapshot: &[u8]) -> Result<Self, postcard::Error> {
+    /// `history` is a snapshot followed by records, or empty.
+    pub fn restore(history: &[Vec<u8>]) -> Result<Self, postcard::Error> {
+        let Some((snapshot, records)) = history.split_first() else { return Ok(Self::default()) };
         let (version, last_queue_id, commands): (_, _, Vec<Command>) =
             postcard::from_bytes(snapshot)?;
         let mut topology = Self { version, last_queue_id, ..Self::default() };
         commands.into_iter().for_each(|command| _ = topology.change(command));
+        records.iter().try_for_each(|record| topology.replay(record))?;
         Ok(topology)
     }
 

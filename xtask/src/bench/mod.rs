@@ -86,14 +86,19 @@ struct Scale {
     #[arg(value_parser = value_parser!(u64).range(1..=u32::MAX.into()))]
     backlog: u64,
 
-    /// Threads of the load generator
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
-    threads: u16,
+    /// Threads of the load generator [default: as the row says, usually 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    threads: Option<u16>,
 }
 
 impl Scale {
     fn workload(&self, row: &Row) -> Result<Workload> {
-        Ok(Workload { duration: self.seconds, threads: self.threads, ..row.options.parse()? })
+        let workload: Workload = row.options.parse()?;
+        Ok(Workload {
+            duration: self.seconds,
+            threads: self.threads.unwrap_or(workload.threads),
+            ..workload
+        })
     }
 }
 

@@ -71,10 +71,11 @@ pub const ROWS: &[Row] = &[
         targets: &[("rate", TimesPeer(40.0))],
     },
     Row {
+        // With one write per message, a single generator thread would be the limit.
         name: "pairs",
         scenario: Rate,
         options: "--size 256 --queues 50 --publishers 50 --persistent --batch 1 --confirm 10 \
-                  --prefetch 10 --ack each",
+                  --prefetch 10 --ack each --threads 4",
         targets: &[("rate", TimesPeer(10.0))],
     },
     Row {

@@ -105,7 +105,7 @@ impl Connection {
     fn close_channel(&mut self, number: u16, awaited: bool) -> usize {
         let Some(channel) = self.channels.remove(&number) else { return 0 };
         self.confirms.retain(|confirm| confirm.channel != number);
-        self.buffered -= channel.buffered;
+        _ = self.client.count_buffered(channel.buffered, 0);
         if let Some(address) = &channel.reply_address {
             self.consumers.remove(&address.consumer);
         }

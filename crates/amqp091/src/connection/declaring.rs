@@ -95,7 +95,11 @@ impl Connection {
                     )?,
                 };
                 channel.last_declared = Some(queue.name.clone());
-                return Ok((!no_wait).then(|| client.request_counts(&queue)).map(|()| Need::Reply));
+                if !no_wait {
+                    client.request_counts(&queue);
+                    return Ok(Some(Need::Reply));
+                }
+                no_wait
             }
             // These two wait even with no-wait, since they may still be refused.
             Method::QueuePurge { queue, .. } => {
@@ -108,7 +112,11 @@ impl Connection {
             }
             _ => return Err(unimplemented()),
         };
-        Ok((!no_wait).then(|| client.request_durability()).map(|()| Need::Reply))
+        if no_wait && !client.must_await_changes() {
+            return Ok(None);
+        }
+        client.request_durability();
+        Ok(Some(Need::Reply))
     }
 
     pub(super) fn answer_declaration(
@@ -124,13 +132,13 @@ impl Connection {
         };
         let name = open(&mut self.channels, number)?.last_declared.as_deref().unwrap_or_default();
         let answer = match method {
-            Method::ExchangeDeclare { .. } => Method::ExchangeDeclareOk,
-            Method::ExchangeDelete { .. } => Method::ExchangeDeleteOk,
-            Method::ExchangeBind { .. } => Method::ExchangeBindOk,
-            Method::ExchangeUnbind { .. } => Method::ExchangeUnbindOk,
-            Method::QueueBind { .. } => Method::QueueBindOk,
+            Method::ExchangeDeclare { no_wait: false, .. } => Method::ExchangeDeclareOk,
+            Method::ExchangeDelete { no_wait: false, .. } => Method::ExchangeDeleteOk,
+            Method::ExchangeBind { no_wait: false, .. } => Method::ExchangeBindOk,
+            Method::ExchangeUnbind { no_wait: false, .. } => Method::ExchangeUnbindOk,
+            Method::QueueBind { no_wait: false, .. } => Method::QueueBindOk,
             Method::QueueUnbind { .. } => Method::QueueUnbindOk,
-            Method::QueueDeclare { .. } => {
+            Method::QueueDeclare { no_wait: false, .. } => {
                 Method::QueueDeclareOk { queue: name.as_bytes(), messages, consumers }
             }
             Method::QueuePurge { no_wait: false, .. } => Method::QueuePurgeOk { messages },

@@ -21,6 +21,10 @@ impl Connection {
             result = result.and(self.handle_event(event, output));
         }
         self.flush(output);
+        // Deliveries that were given back took room, and no write will return it.
+        if output.is_empty() {
+            self.output_drained();
+        }
         result
     }
 
@@ -44,7 +48,7 @@ impl Connection {
             // Answered by the flush that follows.
             Event::Stored(_) => {}
             Event::AlarmsCleared => {
-                if std::mem::take(&mut self.told_blocked) {
+                if std::mem::take(&mut self.blocked) && self.agreement.hears_blocked {
                     output.method(0, Method::ConnectionUnblocked);
                 }
             }

@@ -28,6 +28,8 @@ use crate::{Options, Output, Stall};
 /// count, or a client that publishes without reading them would deadlock.
 const MAX_UNSENT_REPLIES: usize = 1 << 20;
 
+const PROBE_HEARTBEAT: u16 = 10;
+
 /// How an open connection ends.
 pub enum Exit {
     Requested,
@@ -70,11 +72,9 @@ pub struct Connection {
     confirms: VecDeque<PendingConfirm>,
     /// Channels whose shared prefetch has gained room during this read.
     stale_limits: Vec<u16>,
-    /// Held for unfinished messages and uncommitted transactions.
-    buffered: usize,
     /// The part of the output that is deliveries.
     delivered: usize,
-    told_blocked: bool,
+    blocked: bool,
 }
 
 impl Connection {
@@ -89,14 +89,19 @@ impl Connection {
             waiting: None,
             confirms: VecDeque::new(),
             stale_limits: Vec::new(),
-            buffered: 0,
             delivered: 0,
-            told_blocked: false,
+            blocked: false,
         }
     }
 
+    /// In seconds. A blocked connection is not read, so only a write can show that its peer has
+    /// gone and that what it holds must be requeued.
     pub fn heartbeat(&self) -> u16 {
-        self.agreement.heartbeat
+        if self.agreement.heartbeat == 0 && self.blocked {
+            PROBE_HEARTBEAT
+        } else {
+            self.agreement.heartbeat
+        }
     }
 
     pub fn preferred_shard(&self) -> Option<usize> {
@@ -174,9 +179,12 @@ impl Connection {
             FrameKind::Heartbeat if frame.payload.is_empty() => return Ok(()),
             FrameKind::Heartbeat => return Err(fault::unknown_frame(frame.kind as u8).into()),
             kind => {
-                return Err(
-                    fault::bad_frame(Code::UnexpectedFrame, kind as u8, "unexpected_frame").into()
-                );
+                return Err(fault::bad_frame(
+                    Code::UnexpectedFrame,
+                    kind as u8,
+                    "unexpected_frame",
+                )
+                .into());
             }
         };
         match method {

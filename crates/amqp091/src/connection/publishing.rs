@@ -12,9 +12,6 @@ use crate::{Output, Stall};
 
 pub(super) const PUBLISH: MethodId = MethodId(BASIC_CLASS, 40);
 const NO_ROUTE: u16 = 312;
-/// What a connection's unfinished messages and uncommitted transactions may take together, unless
-/// two of the largest messages take more.
-const MAX_BUFFERED: usize = 256 << 20;
 
 /// A channel's publishes in one batch.
 pub(super) struct PendingConfirm {
@@ -37,9 +34,8 @@ impl Connection {
         let number = frame.channel;
         let whole = whole_content(frame, rest, self.agreement.frame_max);
         let len = frame.wire_len() + whole.as_ref().map_or(0, |(.., len)| *len);
-        match self.client.admit(len, || {
-            self.channels.get(&number).is_some_and(|channel| channel.holds_messages())
-        }) {
+        let holds_messages = || self.channels.values().any(|channel| channel.holds_messages());
+        match self.client.admit(len, frame.kind != FrameKind::Method, holds_messages) {
             Admission::Go => {}
             Admission::Yield => return Ok(Some(Stall::Yield)),
             Admission::Wait => return Ok(Some(Stall::Broker)),
@@ -222,14 +218,7 @@ impl Connection {
     pub(super) fn count_buffers(&mut self, number: u16) -> Result<(), Fault> {
         let channel = open(&mut self.channels, number)?;
         let now = channel.measure_buffers();
-        self.buffered = self.buffered - std::mem::replace(&mut channel.buffered, now) + now;
-        let limit = MAX_BUFFERED.max(self.client.max_message_size() * 2);
-        if self.buffered <= limit {
-            return Ok(());
-        }
-        Err(Code::PreconditionFailed.because(format_args!(
-            "unfinished messages and uncommitted transactions exceed {limit} bytes on this connection"
-        )))
+        Ok(self.client.count_buffered(std::mem::replace(&mut channel.buffered, now), now)?)
     }
 
     pub(super) fn send_confirms(&mut self, output: &mut Output) {
@@ -250,7 +239,7 @@ impl Connection {
     }
 
     fn tell_blocked(&mut self, alarm: Alarm, output: &mut Output) {
-        if self.agreement.hears_blocked && !std::mem::replace(&mut self.told_blocked, true) {
+        if !std::mem::replace(&mut self.blocked, true) && self.agreement.hears_blocked {
             let reason = alarm.to_string();
             output.method(0, Method::ConnectionBlocked { reason: reason.as_bytes() });
         }

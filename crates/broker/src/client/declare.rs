@@ -69,22 +69,36 @@ impl Client {
         let (change, durable) =
             decide(&definitions.topology, find_vhost(&definitions.topology, &self.vhost)?)?;
         if let Some(change) = change {
+            let budget = self.broker.settings.definitions_budget();
+            if change.adds() && definitions.topology.weight() >= budget {
+                return Err(RefusalKind::PreconditionFailed.because(format_args!(
+                    "queues, exchanges and bindings have reached their limit of {budget} bytes"
+                )));
+            }
             if let Change::DeclareQueue { id, spec, .. } = &change {
                 self.broker.send_to(*id, Command::Create(*id, spec.clone()));
                 if spec.exclusive_to.is_some() {
-                    if self.exclusive_queues.len().is_power_of_two() {
+                    if self.exclusive_queues.len() == self.exclusive_queues.capacity() {
                         self.exclusive_queues
                             .retain(|&id| definitions.topology.queue(id).is_some());
+                        self.exclusive_queues.reserve(self.exclusive_queues.len());
                     }
-                    self.exclusive_queues.insert(*id);
+                    self.exclusive_queues.push(*id);
                 }
             }
             definitions.commit(change, &self.broker.log);
         }
-        if durable {
+        if durable || self.must_await_changes() {
             self.declared = definitions.ticket;
         }
         Ok(())
+    }
+
+    /// Whether the disk is so far behind, or so full, that every change must wait for its sync,
+    /// even one that needs no reply.
+    pub fn must_await_changes(&self) -> bool {
+        self.broker.log.unsynced_bytes() > super::admission::LOG_BACKLOG
+            || self.broker.space.is_low()
     }
 
     pub fn request_durability(&mut self) {

@@ -1,6 +1,7 @@
 //! Direct reply-to: replies go straight to the caller's connection, through no queue.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use leveret_message::Run;
 
@@ -13,7 +14,7 @@ use crate::{Broker, ConsumerId, Event, random_name};
 pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
 const ADDRESS_PREFIX: &str = "amq.rabbitmq.reply-to.";
 /// Replies are dropped once this many bytes wait for a caller that does not read.
-const MAX_UNREAD: i64 = 64 << 20;
+const MAX_UNREAD: i64 = 256 << 20;
 
 /// Where one caller gets its replies, until this is dropped.
 pub struct ReplyAddress {
@@ -65,6 +66,10 @@ impl Broker {
         if inbox.output.room() > -MAX_UNREAD {
             inbox.output.charge(output_cost(&run));
             inbox.events.send(Event::DirectReply { consumer, run });
+        } else if !inbox.dropped_reply.swap(true, Ordering::Relaxed) {
+            tracing::warn!(
+                "dropping direct replies to a caller that has {MAX_UNREAD} bytes unread"
+            );
         }
     }
 }

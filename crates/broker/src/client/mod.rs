@@ -1,6 +1,7 @@
 //! One connection's handle on the broker. Publishes and settlements gather here until
 //! [`Client::flush`]; a method named `request_…` is answered by one [`Event::Reply`].
 
+mod admission;
 mod affinity;
 mod consume;
 mod declare;
@@ -10,17 +11,17 @@ mod publish;
 mod receipts;
 mod transaction;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::task::Context;
 
+pub use admission::Admission;
 pub use consume::PrefetchLimit;
 pub use declare::{Binder, QueueRef};
 pub use direct_reply::{DIRECT_REPLY_TO, ReplyAddress};
 use foldhash::HashMap;
 use leveret_storage::{Hold, Ticket};
 use leveret_topology::{Command as Change, Owner};
-pub use publish::{Admission, Published};
+pub use publish::Published;
 pub use receipts::Serial;
 pub use transaction::Transaction;
 
@@ -46,13 +47,16 @@ pub struct Client {
     receipts: Receipts,
     affinity: Affinity,
     consumers: HashMap<ConsumerId, QueueId>,
-    exclusive_queues: BTreeSet<QueueId>,
+    /// Some may have been deleted since.
+    exclusive_queues: Vec<QueueId>,
     /// Covers the durable declarations that this client has made or relied on.
     declared: Ticket,
     /// The part of the output window that deliveries already passed on have taken.
     output_taken: i64,
     /// What is left of the bytes that may be published during an alarm.
     grace: usize,
+    /// See [`Self::count_buffered`].
+    buffered: usize,
 }
 
 impl Broker {
@@ -87,10 +91,11 @@ impl Broker {
             receipts: Receipts::default(),
             affinity: Affinity::default(),
             consumers: HashMap::default(),
-            exclusive_queues: BTreeSet::new(),
+            exclusive_queues: Vec::new(),
             declared: Ticket::default(),
             output_taken: 0,
-            grace: publish::ALARM_GRACE,
+            grace: admission::ALARM_GRACE,
+            buffered: 0,
         })
     }
 }
@@ -203,6 +208,7 @@ impl Drop for Client {
                 self.broker.send_to(id, Command::Remove(id));
             }
         }
+        _ = self.count_buffered(self.buffered, 0);
         self.broker.clients.lock().inboxes.remove(&self.id.0);
     }
 }

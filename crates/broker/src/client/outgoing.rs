@@ -112,11 +112,17 @@ impl Outgoing {
         index
     }
 
-    pub fn push_reply(&mut self, address: &[u8], message: &Message<'_>) {
+    pub fn push_reply<'a>(
+        &mut self,
+        addresses: impl Iterator<Item = &'a [u8]>,
+        message: &Message<'_>,
+    ) {
         let mut builder = RunBuilder::default();
         builder.push(message);
-        self.weight += message.stored_len() + CHUNK_OVERHEAD as usize;
-        self.replies.push((address.into(), builder.finish()));
+        let (run, before) = (builder.finish(), self.replies.len());
+        self.replies.extend(addresses.map(|address| (address.into(), run.clone())));
+        self.weight +=
+            message.stored_len() + (self.replies.len() - before) * CHUNK_OVERHEAD as usize;
     }
 
     pub fn into_publishes(self, mut each: impl FnMut(Publish)) {

@@ -1,6 +1,4 @@
-//! Publishing: the checks on a message, routing, and when a publisher must wait.
-
-use std::sync::atomic::Ordering;
+//! Publishing: the checks on a message, and routing it.
 
 use leveret_message::{Message, Properties, Table, TableRef, Value};
 use leveret_topology::{Envelope, Route, Vhost, check_ttl};
@@ -10,30 +8,10 @@ use smallvec::{SmallVec, smallvec};
 use super::direct_reply::{self, DIRECT_REPLY_TO};
 use super::{Client, ReplyAddress, Serial, Transaction};
 use crate::definitions::Definitions;
-use crate::{Alarm, Refusal, RefusalKind};
+use crate::{Refusal, RefusalKind};
 
-/// What a publisher may have handed over that is not stored yet.
-const PUBLISHER_WINDOW: usize = 4 << 20;
-/// With this much waiting for the disk, each publisher gets one batch at a time.
-const LOG_BACKLOG: usize = 16 << 20;
-/// The routing work after which a client lets others run.
-const STEPS_PER_TURN: usize = 100_000;
 /// The routing key and those in `CC` and `BCC` together.
 const MAX_ROUTING_KEYS: usize = 1024;
-/// What a client that also consumes may publish during an alarm, so that the acknowledgements
-/// behind those messages are reached.
-pub(super) const ALARM_GRACE: usize = 256 << 10;
-
-/// Whether the next message may be published.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Admission {
-    Go,
-    /// Flush, and let other tasks run first.
-    Yield,
-    /// These two end with an event.
-    Wait,
-    Blocked(Alarm),
-}
 
 #[derive(Debug)]
 pub enum Published {
@@ -49,7 +27,7 @@ pub(super) struct Router {
     route: Route,
     /// What `route` answers, if another message could reuse it.
     remembered: Option<Remembered>,
-    steps: usize,
+    pub steps: usize,
 }
 
 struct Remembered {
@@ -66,42 +44,14 @@ impl Router {
 }
 
 impl Client {
-    pub fn max_message_size(&self) -> usize {
-        self.broker.settings.max_message_size
-    }
-
     #[inline]
     pub fn check_size(&self, size: u64) -> Result<(), Refusal> {
-        let max = self.max_message_size();
+        let max = self.broker.settings.max_message_size;
         if size <= max as u64 {
             return Ok(());
         }
         Err(RefusalKind::PreconditionFailed
             .because(format_args!("message size {size} is larger than configured max size {max}")))
-    }
-
-    /// Asked before taking in `len` bytes of a message. `holds_messages` says whether the client
-    /// has deliveries to settle.
-    #[inline]
-    pub fn admit(&mut self, len: usize, holds_messages: impl FnOnce() -> bool) -> Admission {
-        match self.broker.alarm() {
-            None => self.grace = ALARM_GRACE,
-            Some(_) if len <= self.grace && holds_messages() => self.grace -= len,
-            Some(alarm) => {
-                self.broker.any_blocked.store(true, Ordering::SeqCst);
-                return Admission::Blocked(alarm);
-            }
-        }
-        let unstored = self.receipts.weight();
-        if unstored > PUBLISHER_WINDOW
-            || unstored > 0 && self.broker.log.unsynced_bytes() > LOG_BACKLOG
-        {
-            Admission::Wait
-        } else if self.router.steps > STEPS_PER_TURN || self.outgoing.weight() > PUBLISHER_WINDOW {
-            Admission::Yield
-        } else {
-            Admission::Go
-        }
     }
 
     /// The batch that a message published now is part of.
@@ -176,11 +126,12 @@ impl Client {
         };
         outgoing.push(&route.queues, properties.is_persistent(), &stored, expected);
         let mut routed = !route.queues.is_empty();
-        if message.exchange.is_empty() {
-            for key in keys.iter().filter(|key| direct_reply::is_address(key)) {
-                outgoing.push_reply(key, &stored);
-                routed = true;
-            }
+        if message.exchange.is_empty() && keys.iter().any(|key| direct_reply::is_address(key)) {
+            outgoing.push_reply(
+                keys.iter().copied().filter(|key| direct_reply::is_address(key)),
+                &stored,
+            );
+            routed = true;
         }
         Ok(if routed { Published::Routed } else { Published::Unroutable(changed) })
     }
@@ -223,8 +174,7 @@ fn check_and_rewrite<'a>(
             reply_address.ok_or_else(|| refuse("fast reply consumer does not exist".into()))?;
         changed.reply_to = Some(address.name());
     }
-    let visible =
-        has_bcc.then(|| Table::from_iter(headers.iter().filter(|(key, _)| *key != b"BCC")));
+    let visible = has_bcc.then(|| Table::from_iter(headers.filter(|key| key != b"BCC")));
     changed.headers = visible.as_ref().map(Table::view).or(changed.headers);
     Ok(Some(changed.to_bytes()))
 }
@@ -235,7 +185,7 @@ fn add_header_keys<'a>(
     keys: &mut SmallVec<[&'a [u8]; 2]>,
 ) -> Result<bool, String> {
     let mut has_bcc = false;
-    for (name, value) in headers.iter().filter(|(name, _)| matches!(*name, b"CC" | b"BCC")) {
+    for (name, value) in headers.filter(|name| matches!(name, b"CC" | b"BCC")) {
         let Value::Array(items) = value else {
             let (name, kind) = (String::from_utf8_lossy(name), value.type_name());
             return Err(format!(

@@ -8,7 +8,7 @@ use super::Shard;
 impl Shard {
     /// Looks only after enough has arrived to matter, so the cost per message stays constant.
     pub(super) fn keep_budget(&mut self) {
-        let budget = self.broker.settings.cache_budget;
+        let budget = self.broker.settings.cache_budget();
         if self.arrived_bytes < budget / 4 {
             return;
         }

@@ -104,7 +104,7 @@ impl Shard {
             Command::Wake(id, gate) => {
                 self.queues.entry(id).and_modify(|hosted| hosted.queue.unpark());
                 self.dispatch(id);
-                self.broker.wake(&gate, gate.next_in_line());
+                self.broker.wake(&gate, gate.pass_turn());
             }
             Command::Create(id, spec) => self.add_queue(QueueImage::empty(id), &spec),
             Command::Remove(id) => self.remove(id),
@@ -142,10 +142,13 @@ impl Shard {
         }
         for Settlement { source, outcome, words } in settlements {
             if let Some(queue) = touch(&mut self.queues, &mut self.touched, source.queue) {
-                let settled = queue.settle(source.consumer, &words, outcome, log);
-                // Only a transaction promises anything about its settlements.
-                ticket = if hold.is_some() { ticket.max(settled) } else { ticket };
+                queue.settle(source.consumer, &words, outcome, log);
             }
+        }
+        if hold.is_some() {
+            // This covers the transaction's settlements. It also makes one that wrote nothing wait,
+            // or a stream of those could keep the log held for ever.
+            ticket = log.latest();
         }
         if let Some((inbox, serial)) = receipt {
             // Behind the deliveries, so that on one core the consumer's task runs first.

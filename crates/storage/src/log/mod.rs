@@ -34,6 +34,13 @@ pub struct Parcel {
     pub shared: Option<Arc<SharedBody>>,
 }
 
+/// How much has been logged: the file that is being written, and the records of messages so far.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Progress {
+    pub file: u64,
+    pub records: u64,
+}
+
 pub struct Log {
     sizes: Sizes,
     state: Mutex<State>,
@@ -53,6 +60,8 @@ struct State {
     synced_to: Position,
     /// Files that a checkpoint no longer needs. Overwriting is faster than growing.
     spares: Vec<u64>,
+    records: u64,
+    pause_at: Option<Progress>,
     ticks: u64,
     closing: bool,
     writer: Option<Waker>,
@@ -76,6 +85,7 @@ impl Log {
         let enqueued =
             Enqueued { shelf, first, count: parcel.run.count(), shared: shared.is_some() };
         let mut state = self.state.lock();
+        state.records += 1;
         let file = state.position.file;
         let mut written = shared.map(|shared| shared.0.lock());
         let payload = match written.as_deref() {
@@ -183,11 +193,22 @@ impl Log {
         self.state.lock().synced_to
     }
 
-    /// Like [`Self::synced_to`], and wakes the caller when the log moves to another file.
-    pub(crate) fn watch_rolls(&self, cx: &mut Context<'_>) -> Position {
+    pub(crate) fn progress(&self) -> Progress {
+        self.state.lock().progress()
+    }
+
+    /// Like [`Self::progress`], and wakes the caller when the log moves to another file.
+    pub(crate) fn watch_rolls(&self, cx: &mut Context<'_>) -> Progress {
         let mut state = self.state.lock();
         state.roll_watcher = Some(cx.waker().clone());
-        state.synced_to
+        state.progress()
+    }
+
+    /// Has the writer wait once either part of `limit` is passed, which slows publishers to the
+    /// pace of relocation. The caller must not wait for the log until it has lifted the limit.
+    pub(crate) fn pause_at(&self, limit: Option<Progress>) {
+        self.state.lock().pause_at = limit;
+        self.submit();
     }
 
     /// Adds `files` to the spares, and returns those beyond `keep`.
@@ -200,7 +221,14 @@ impl Log {
 
 impl State {
     fn has_batch(&self) -> bool {
-        !self.pending.is_empty() && self.holds == 0
+        let paused = self
+            .pause_at
+            .is_some_and(|limit| self.position.file > limit.file || self.records > limit.records);
+        !self.pending.is_empty() && self.holds == 0 && !paused
+    }
+
+    fn progress(&self) -> Progress {
+        Progress { file: self.synced_to.file, records: self.records }
     }
 }
 

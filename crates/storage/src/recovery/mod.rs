@@ -44,7 +44,7 @@ pub enum OnDamage {
 /// The stored state. Reading it writes nothing.
 pub struct Recovery {
     /// The topology of the checkpoint, empty in a new directory, and the commands logged since.
-    pub topology: Vec<u8>,
+    pub topology: Vec<Vec<u8>>,
     pub commands: Vec<Vec<u8>>,
     /// Includes queues that have been deleted.
     pub queues: BTreeMap<QueueId, QueueImage>,
@@ -106,13 +106,13 @@ impl Recovery {
     }
 
     /// Whether the directory has yet to be started for the first time.
-    pub fn is_new(&self) -> bool {
+    fn is_new(&self) -> bool {
         self.mark.replay_from == Position::default()
     }
 
     /// Makes `survey`, which the caller built from what was read, the durable state, and goes on
     /// where the log ended. `salt` must be random: it voids whatever lies beyond that end.
-    pub fn start(mut self, survey: &Survey, salt: u64, free_limit: u64) -> io::Result<Storage> {
+    pub fn start(mut self, survey: &Survey<'_>, salt: u64, free_limit: u64) -> io::Result<Storage> {
         let (disk, sizes) = (self.disk.clone(), self.sizes);
         let space = Arc::new(Space::new(disk.clone(), sizes, free_limit));
         if self.is_new() {

@@ -4,10 +4,10 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use leveret_message::Table;
+use leveret_message::{Table, TableRef};
 
 use super::topic::Trie;
-use super::{Envelope, headers};
+use super::{Envelope, MAX_STEPS, headers};
 use crate::{Binding, Destination, ExchangeKind};
 
 /// Destinations, each with the number of bindings that lead to it.
@@ -50,11 +50,15 @@ impl Targets {
         matches!(self, Self::None)
     }
 
-    pub fn for_each<'a>(&'a self, found: &mut impl FnMut(&'a Destination)) {
+    /// Returns how many there were.
+    pub fn for_each<'a>(&'a self, found: &mut impl FnMut(&'a Destination)) -> usize {
         match self {
-            Self::None => {}
-            Self::One(destination) => found(destination),
-            Self::Many(counts) => counts.keys().for_each(found),
+            Self::None => 0,
+            Self::One(destination) => {
+                found(destination);
+                1
+            }
+            Self::Many(counts) => counts.keys().map(found).count(),
         }
     }
 }
@@ -142,31 +146,37 @@ impl Bindings {
         matches!(self.index, Index::Headers)
     }
 
-    /// Reports each matching destination at least once, and returns the steps taken.
+    /// Reports each matching destination at least once, unless `steps` passes its limit first.
     pub fn matching<'a>(
         &'a self,
         envelope: Envelope<'_>,
+        steps: &mut usize,
         mut found: impl FnMut(&'a Destination),
-    ) -> usize {
+    ) {
+        *steps += envelope.keys.len();
         match &self.index {
             Index::Direct(keys) => {
                 let matches = envelope.keys.iter().filter_map(|&key| keys.get(key));
-                matches.for_each(|targets| targets.for_each(&mut found));
-                1
+                matches.for_each(|targets| *steps += targets.for_each(&mut found));
             }
-            Index::Fanout(targets) => {
-                targets.for_each(&mut found);
-                1
-            }
+            Index::Fanout(targets) => *steps += targets.for_each(&mut found),
             Index::Topic(trie) => {
-                envelope.keys.iter().map(|key| trie.matching(key, &mut found)).sum()
+                envelope.keys.iter().for_each(|key| trie.matching(key, steps, &mut found))
             }
             Index::Headers => {
+                // Reading a table takes a step for roughly each entry.
+                let cost = |table: TableRef<'_>| 1 + table.as_bytes().len() / 16;
                 let headers = headers::Sorted::new(envelope.headers);
-                let matches =
-                    self.iter().filter(|binding| headers.satisfy(binding.arguments.view()));
-                matches.for_each(|binding| found(&binding.destination));
-                self.all.len()
+                *steps += cost(envelope.headers);
+                for binding in self.iter() {
+                    *steps += cost(binding.arguments.view());
+                    if *steps > MAX_STEPS {
+                        return;
+                    }
+                    if headers.satisfy(binding.arguments.view()) {
+                        found(&binding.destination);
+                    }
+                }
             }
         }
     }

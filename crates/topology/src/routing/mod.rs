@@ -12,6 +12,10 @@ use smallvec::SmallVec;
 use crate::state::Exchange;
 use crate::{Destination, QueueId, Refusal, RefusalKind, Resource, Vhost};
 
+/// The most work that routing one message may take. Reaching every queue that a node can hold takes
+/// less; only contrived patterns and keys take more.
+const MAX_STEPS: usize = 4_000_000;
+
 /// What routing may look at.
 #[derive(Clone, Copy, Debug)]
 pub struct Envelope<'a> {
@@ -27,7 +31,7 @@ pub struct Route {
     pub queues: Vec<QueueId>,
     /// Another message with the same keys may go elsewhere.
     pub depends_on_headers: bool,
-    /// The work that it took, in bindings and trie nodes looked at.
+    /// The work that it took, in destinations, trie nodes and arguments looked at.
     pub steps: usize,
 }
 
@@ -65,7 +69,11 @@ impl Vhost {
         } else {
             self.follow(self.public_exchange(exchange)?, envelope, route);
         }
-        route.steps += route.queues.len();
+        if route.steps > MAX_STEPS {
+            route.queues = Vec::new();
+            let text = format_args!("routing the message takes more than {MAX_STEPS} steps");
+            return Err(RefusalKind::PreconditionFailed.because(text));
+        }
         route.queues.sort_unstable();
         route.queues.dedup();
         Ok(())
@@ -76,10 +84,10 @@ impl Vhost {
         let mut waiting = SmallVec::<[&str; 4]>::new();
         let mut seen = None::<HashSet<*const Exchange>>;
         let mut next = Some(first);
-        while let Some(exchange) = next {
+        while let Some(exchange) = next.filter(|_| route.steps <= MAX_STEPS) {
             let mut matched = false;
             route.depends_on_headers |= exchange.bindings.reads_headers();
-            route.steps += exchange.bindings.matching(envelope, |destination| {
+            exchange.bindings.matching(envelope, &mut route.steps, |destination| {
                 matched = true;
                 match destination {
                     Destination::Queue(id) => route.queues.push(*id),

@@ -4,6 +4,7 @@
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::MAX_STEPS;
 use super::bindings::Targets;
 use crate::Destination;
 
@@ -67,12 +68,19 @@ impl Trie {
             && self.hash.is_none()
     }
 
-    /// Returns the steps taken.
-    pub fn matching<'a>(&'a self, key: &[u8], found: &mut impl FnMut(&'a Destination)) -> usize {
+    /// Gives up when `steps` passes its limit.
+    pub fn matching<'a>(
+        &'a self,
+        key: &[u8],
+        steps: &mut usize,
+        found: &mut impl FnMut(&'a Destination),
+    ) {
         let (mut active, mut next) = (&mut Nodes::new(), &mut Nodes::new());
         self.enter(active);
-        let mut steps = 0;
         for word in words(key) {
+            if *steps > MAX_STEPS {
+                return;
+            }
             for &node in active.iter() {
                 if node.repeats {
                     next.push(node);
@@ -81,7 +89,7 @@ impl Trie {
                     child.enter(next);
                 }
             }
-            steps += next.len();
+            *steps += 1 + next.len();
             if next.len() > 1 {
                 next.sort_unstable_by_key(|&node| std::ptr::from_ref(node));
                 next.dedup_by_key(|node| std::ptr::from_ref(*node));
@@ -89,8 +97,7 @@ impl Trie {
             std::mem::swap(&mut active, &mut next);
             next.clear();
         }
-        active.iter().for_each(|node| node.targets.for_each(found));
-        steps
+        active.iter().for_each(|node| *steps += node.targets.for_each(found));
     }
 
     /// Adds this node, and those that `#` reaches from it without taking a word.
@@ -134,7 +141,7 @@ mod tests {
         }
         for key in (0..300).map(|_| random(&["a", "b", "c", "*"])) {
             let mut found = Vec::new();
-            trie.matching(key.join(".").as_bytes(), &mut |destination| {
+            trie.matching(key.join(".").as_bytes(), &mut 0, &mut |destination| {
                 found.push(destination.clone())
             });
             found.sort();
@@ -153,7 +160,8 @@ mod tests {
             let mut trie = Trie::default();
             trie.insert(pattern.as_bytes(), Destination::Queue(QueueId(1)));
             let key = "a.".repeat(127) + "b";
-            let steps = trie.matching(key.as_bytes(), &mut |_| panic!("{pattern} cannot match"));
+            let mut steps = 0;
+            trie.matching(key.as_bytes(), &mut steps, &mut |_| panic!("{pattern} cannot match"));
             assert!(steps <= 2 * 128 * 128, "{pattern}: {steps}");
         }
     }
