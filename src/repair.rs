@@ -18,7 +18,8 @@ pub fn run(args: &node::Args) -> anyhow::Result<()> {
     } else {
         println!("Every intact record was kept; the damaged parts are in files named damaged-*.");
         println!(
-            "Messages and declarations in those parts are lost, and messages that they settled come back."
+            "What the other records said is lost: messages, declarations, acknowledgements (whose \
+             messages come back) and perhaps part of a transaction."
         );
     }
     println!("{} holds {} messages in {} queues.", path.display(), opened.messages, opened.queues);

@@ -33,7 +33,10 @@ impl History {
         match Node::start(&self.disk, self.rng.u64(..)) {
             Ok(mut node) => {
                 workload::run(&mut node, &mut self.ledger, rounds);
-                node.stop();
+                // Half of the lives end without a last checkpoint.
+                if self.rng.bool() {
+                    assert!(node.stop() || fault.is_some());
+                }
             }
             Err(error) => {
                 assert!(fault.is_some() && error.to_string().len() < 30, "cannot start: {error}")
@@ -177,12 +180,12 @@ fn nor_does_a_disk_that_fills_up_and_stays_full() {
 
 #[test]
 fn the_ledger_notices_when_the_log_is_not_synced() {
-    let broken = (100..120).flat_map(|step| {
+    let mut broken = (0..100).flat_map(|step| {
         let mut history = History::new(0);
         history.disk.ignore_log_syncs();
         history.live(ROUNDS, Some((step, Fault::Halt))).cut_power().audit()
     });
-    assert!(broken.count() > 0);
+    assert!(broken.any(|violation| violation.ends_with("was confirmed and lost")));
 }
 
 #[test]

@@ -155,10 +155,11 @@ fn damage_behind_the_checkpoint_is_set_aside_and_everything_else_is_delivered() 
 #[test]
 fn either_checkpoint_is_enough_and_without_both_nothing_is_touched() {
     let intact = killed_after(20);
-    let spoil: [fn(&SimulatedDisk, &str); 3] = [
+    let spoil: [fn(&SimulatedDisk, &str); 4] = [
         |disk, name| disk.tamper(name, |bytes| bytes[30] ^= 1),
         |disk, name| disk.tamper(name, Vec::clear),
         |disk, name| disk.remove(name).unwrap(),
+        |disk, name| disk.break_sector(name, 0),
     ];
     for spoil in spoil {
         for name in ["checkpoint.a", "checkpoint.b"] {
@@ -192,4 +193,43 @@ fn a_later_format_is_refused_without_writing() {
         Err(OpenError::Recovery(RecoveryError::UnknownVersion(2)))
     ));
     assert!(disk.contents() == before);
+}
+
+#[test]
+fn a_repair_finds_the_records_behind_a_lost_block_of_a_large_batch() {
+    let spoil: [fn(&SimulatedDisk, usize); 2] = [
+        |disk, block| disk.tamper(FIRST_LOG, |bytes| bytes[block..block + 4096].fill(0)),
+        |disk, block| disk.break_sector(FIRST_LOG, block),
+    ];
+    for spoil in spoil {
+        let disk = killed_after(0);
+        let mut node = Node::start(&disk, 0).unwrap();
+        let mut peer = Peer::connect(&node);
+        peer.declare("q", false);
+        peer.send(Method::TxSelect);
+        // A transient message between each two gives every one a record of its own.
+        (0..120).for_each(|index| peer.publish("", "q", index % 2 == 0, &body(index / 2)));
+        peer.send(Method::TxCommit);
+        peer.finish(&mut node);
+        node.pass_ticks(2);
+        let first = position(&disk, FIRST_LOG, &body(0)).unwrap();
+        spoil(&disk, first - first % 4096);
+        assert!(Node::start(&disk, 0).is_err());
+        let found = bodies(&mut repair(&disk), "q");
+        assert!(found.len() >= 60 - 4096 / body(0).len(), "{}", found.len());
+        assert_eq!(found, Vec::from_iter((60 - found.len()..60).map(body)));
+    }
+}
+
+#[test]
+fn a_read_error_delays_messages_and_discards_none() {
+    let disk = killed_after(3);
+    let mut node = Node::start(&disk, 0).unwrap();
+    disk.break_sector(FIRST_LOG, position(&disk, FIRST_LOG, &body(0)).unwrap());
+    assert_eq!(bodies(&mut node, "q").len(), 0);
+    let mut peer = Peer::connect(&node);
+    peer.publish("", "q", true, &body(9));
+    peer.finish(&mut node);
+    node.pass_ticks(1);
+    assert_eq!(bodies(&mut node, "q"), Vec::from_iter((0..10).map(body)));
 }

@@ -13,6 +13,8 @@ struct Fate {
     /// Published or settled in a transaction whose commit was sent and not answered.
     doubt: Option<usize>,
     may_be_gone: bool,
+    /// Acknowledged on a connection that is still open.
+    acked: bool,
     must_be_gone: bool,
     drained: bool,
 }
@@ -34,6 +36,8 @@ pub struct Ledger {
     doubtful: Vec<(Vec<Copy>, Vec<Copy>)>,
     /// Whether each queue must exist, must not, or may.
     pub queues: BTreeMap<String, Option<bool>>,
+    /// Queues whose binding to `amq.direct` was answered.
+    pub bound: BTreeSet<String>,
     /// The last new message from each publisher to each consumer of each queue.
     latest: BTreeMap<(usize, usize, String), usize>,
     life: usize,
@@ -86,6 +90,7 @@ impl Ledger {
         let checks = [
             (received.body == body(id, message.len), "was changed"),
             (!fate.must_be_gone, "came back after it was gone for good"),
+            (!fate.acked, "came back after its acknowledgement"),
             (fate.deliveries == 0 || received.redelivered, "came again without the flag"),
             (message.persistent || message.life == self.life, "is transient and survived"),
             (received.redelivered || id >= *latest, "is out of order"),
@@ -103,7 +108,18 @@ impl Ledger {
     }
 
     pub fn ack_sent(&mut self, copy: &Copy) {
-        self.fates.get_mut(copy).unwrap().may_be_gone = true;
+        let fate = self.fates.get_mut(copy).unwrap();
+        (fate.may_be_gone, fate.acked) = (true, true);
+    }
+
+    /// A connection has ended, and its latest acknowledgements may not have arrived or been synced.
+    pub fn doubt_acks(&mut self) {
+        self.fates.values_mut().for_each(|fate| fate.acked = false);
+    }
+
+    /// The broker is idle, so it has synced every acknowledgement.
+    pub fn trust_acks(&mut self) {
+        self.fates.values_mut().for_each(|fate| fate.must_be_gone |= fate.acked);
     }
 
     pub fn gone(&mut self, copy: &Copy) {
@@ -139,6 +155,7 @@ impl Ledger {
 
     pub fn next_life(&mut self) {
         self.life += 1;
+        self.doubt_acks();
     }
 
     /// Takes all that a queue still held after the last restart.

@@ -8,6 +8,7 @@
 mod access;
 mod crashes;
 mod damage;
+mod fairness;
 mod ledger;
 mod node;
 mod peer;

@@ -45,6 +45,8 @@ pub struct Peer {
     answers: Vec<u8>,
     incomplete: Option<(Received, usize)>,
     pub heard: VecDeque<Heard>,
+    /// The one that it sends on.
+    pub channel: u16,
 }
 
 impl Peer {
@@ -75,11 +77,20 @@ impl Peer {
         Method::ChannelOpen.write(1, &mut unsent);
         let session = Session::new(node.endpoint.clone(), address);
         let (arrived, answers, heard) = Default::default();
-        Self { session, woken: Flag::raised(), unsent, arrived, answers, incomplete: None, heard }
+        Self {
+            session,
+            woken: Flag::raised(),
+            unsent,
+            arrived,
+            answers,
+            incomplete: None,
+            heard,
+            channel: 1,
+        }
     }
 
     pub fn send(&mut self, method: Method<'_>) {
-        method.write(1, &mut self.unsent);
+        method.write(self.channel, &mut self.unsent);
     }
 
     pub fn publish(&mut self, exchange: &str, key: &str, persistent: bool, body: &[u8]) {
@@ -93,7 +104,7 @@ impl Peer {
         let properties =
             Properties { delivery_mode: persistent.then_some(2), ..Properties::default() };
         frame::write_content(
-            1,
+            self.channel,
             &properties.to_bytes(),
             body,
             FRAME_MAX - frame::OVERHEAD,

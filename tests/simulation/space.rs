@@ -197,11 +197,71 @@ fn during_an_alarm_a_worker_reaches_the_ack_behind_its_publish() {
     worker.consume("q", 1, false);
     assert_eq!(worker.finish(&mut node).len(), 1);
     node.broker.tick(true);
+    worker.channel = 2;
+    worker.send(Method::ChannelOpen);
     worker.publish("", "results", true, &body(0));
+    worker.channel = 1;
     worker.send(Method::BasicAck { delivery_tag: 1, multiple: false });
     assert!(
         matches!(&worker.finish(&mut node)[..], [Heard::Message(next)] if next.body == body(1))
     );
     (0..300).for_each(|index| worker.publish("", "results", true, &body(index)));
     assert_eq!(worker.finish(&mut node), [BLOCKED]);
+}
+
+#[test]
+fn a_transaction_too_large_for_the_disk_waits_until_consumers_have_made_room() {
+    let mut node = backlog(2000, true);
+    let mut peer = Peer::connect(&node);
+    peer.declare("large", false);
+    peer.send(Method::TxSelect);
+    (0..1000).for_each(|index| peer.publish("", "large", true, &body(index)));
+    peer.finish(&mut node);
+    node.disk.set_capacity(Some(node.disk.used() + LOG_FILE));
+    node.pass_ticks(1);
+    peer.send(Method::TxCommit);
+    assert_eq!(peer.finish(&mut node), [BLOCKED]);
+    assert!(holds_in_order(&mut node, "q", 0..2000));
+    node.pass_ticks(50);
+    assert_eq!(peer.finish(&mut node), [UNBLOCKED, Heard::Method("tx.commit_ok")]);
+    assert!(holds_in_order(&mut node, "large", 0..1000));
+}
+
+#[test]
+fn a_rare_broadcast_to_idle_queues_does_not_pin_the_traffic_around_it() {
+    let (mut node, queues) =
+        (roomy_node(), Vec::from_iter((0..200).map(|index| format!("q{index}"))));
+    let mut peer = publisher(&mut node, &queues);
+    peer.declare("busy", false);
+    for _ in 0..10 {
+        peer.publish("amq.fanout", "", true, &body(0).repeat(20));
+        (0..1000).for_each(|index| peer.publish("", "busy", true, &body(index)));
+        peer.send(Method::QueuePurge { queue: b"busy", no_wait: false });
+        peer.finish(&mut node);
+    }
+    node.pass_ticks(100);
+    assert!(node.disk.used() < 7 << 20, "{}", node.disk.used());
+    assert_eq!(drain(&mut node, "q7").len(), 10);
+}
+
+#[test]
+fn short_spans_of_many_interleaved_queues_are_merged() {
+    let settings = Settings { sizes: Sizes { log_file: LOG_FILE, span: 32 << 10 }, ..settings() };
+    let mut node =
+        Node::start_with(&SimulatedDisk::default(), 0, settings, OnDamage::Refuse).unwrap();
+    let queues = Vec::from_iter((0..100).map(|index| format!("q{index}")));
+    let mut peer = publisher(&mut node, &queues);
+    for index in 0..60 {
+        queues.iter().for_each(|queue| peer.publish("", queue, true, &body(index)[..100]));
+        queues.iter().for_each(|queue| peer.publish("", queue, true, &body(index)[..200]));
+        peer.finish(&mut node);
+        node.pass_ticks(12);
+    }
+    let files = node.disk.contents();
+    let longest =
+        files.iter().filter(|(name, _)| name.ends_with(".seg")).map(|(_, bytes)| bytes.len()).max();
+    assert!(longest >= Some(LOG_FILE as usize * 4), "{longest:?}");
+    let expected =
+        (0..60).flat_map(|index| [body(index)[..100].to_vec(), body(index)[..200].to_vec()]);
+    assert!(drain(&mut node, "q42").into_iter().map(|message| message.body).eq(expected));
 }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use fastrand::Rng;
 use leveret_amqp091_codec::Method;
+use leveret_storage::disk::Disk;
 
 use crate::ledger::{Copy, Ledger};
 use crate::node::{LOG_FILE, Node};
@@ -26,6 +27,7 @@ struct Actor {
     name: usize,
     peer: Peer,
     role: Role,
+    blocked: bool,
 }
 
 fn message_len(rng: &mut Rng) -> usize {
@@ -57,6 +59,9 @@ impl Actor {
                 }
             }
             Role::Consumer { queue, held } => {
+                if rng.u8(..10) == 0 {
+                    peer.send(Method::BasicGet { queue: queue.as_bytes(), no_ack: false });
+                }
                 // The sparse queue's consumer keeps every eighth message for good.
                 let settled = |(_, copy): &mut (u64, Copy)| {
                     (*queue != "sparse" || copy.1 % 8 != 0) && rng.u8(..4) > 0
@@ -129,15 +134,9 @@ impl Actor {
 
     fn hear(&mut self, heard: Heard, ledger: &mut Ledger, rng: &mut Rng) {
         match (&mut self.role, heard) {
-            (
-                _,
-                Heard::Method(
-                    "connection.blocked"
-                    | "connection.unblocked"
-                    | "tx.select_ok"
-                    | "tx.rollback_ok",
-                ),
-            ) => {}
+            (_, Heard::Method("connection.blocked")) => self.blocked = true,
+            (_, Heard::Method("connection.unblocked")) => self.blocked = false,
+            (_, Heard::Method("basic.get_empty" | "tx.select_ok" | "tx.rollback_ok")) => {}
             (Role::Publisher { unconfirmed, confirmed }, Heard::Confirm { tag, multiple }) => {
                 assert!(multiple || tag == *confirmed + 1, "a confirm was skipped");
                 unconfirmed
@@ -164,7 +163,8 @@ impl Actor {
                     Heard::Method("queue.delete_ok") => {
                         _ = ledger.queues.insert(queue.clone(), Some(false))
                     }
-                    heard => assert_eq!(heard, Heard::Method("queue.bind_ok")),
+                    Heard::Method("queue.bind_ok") => _ = ledger.bound.insert(queue.clone()),
+                    heard => panic!("unexpected {heard:?}"),
                 }
                 *waiting = false;
                 *stage = if *stage == 4 && rng.bool() { 0 } else { (*stage + 1) % 6 };
@@ -174,22 +174,18 @@ impl Actor {
     }
 }
 
-fn actors(node: &Node) -> Vec<Actor> {
-    let publisher = || Role::Publisher { unconfirmed: VecDeque::new(), confirmed: 0 };
-    let consumer = |queue| Role::Consumer { queue, held: Vec::new() };
-    let transactor = Role::Transactor { held: Vec::new(), committing: false };
-    let declarer = Role::Declarer { queue: String::new(), stage: 0, waiting: false, last: 0 };
-    let roles = [
-        publisher(),
-        publisher(),
-        consumer("busy"),
-        consumer("busy"),
-        consumer("sparse"),
-        transactor,
-        declarer,
-    ];
-    let start = |(name, role)| {
+const ACTORS: usize = 7;
+
+impl Actor {
+    fn connect(node: &Node, name: usize) -> Self {
         let mut peer = Peer::connect(node);
+        let role = match name {
+            0 | 1 => Role::Publisher { unconfirmed: VecDeque::new(), confirmed: 0 },
+            2 | 3 => Role::Consumer { queue: "busy", held: Vec::new() },
+            4 => Role::Consumer { queue: "sparse", held: Vec::new() },
+            5 => Role::Transactor { held: Vec::new(), committing: false },
+            _ => Role::Declarer { queue: String::new(), stage: 0, waiting: false, last: 0 },
+        };
         match role {
             Role::Consumer { queue, .. } => {
                 peer.consume(queue, if queue == "busy" { 10 } else { 0 }, false)
@@ -200,9 +196,26 @@ fn actors(node: &Node) -> Vec<Actor> {
             }
             _ => peer.send(Method::ConfirmSelect { no_wait: true }),
         }
-        Actor { name, peer, role }
-    };
-    roles.into_iter().enumerate().map(start).collect()
+        Self { name, peer, role, blocked: false }
+    }
+
+    fn turn(&mut self, ledger: &mut Ledger, rng: &mut Rng) -> bool {
+        let had_reason = self.peer.turn(rng);
+        while let Some(heard) = self.peer.heard.pop_front() {
+            self.hear(heard, ledger, rng);
+        }
+        had_reason
+    }
+
+    fn is_waiting(&self) -> bool {
+        match &self.role {
+            Role::Publisher { unconfirmed, .. } => !unconfirmed.is_empty(),
+            Role::Consumer { .. } => self.peer.has_unsent(),
+            Role::Transactor { committing: waiting, .. } | Role::Declarer { waiting, .. } => {
+                *waiting
+            }
+        }
+    }
 }
 
 /// Runs for `rounds`, or until the node goes down.
@@ -217,21 +230,39 @@ pub fn run(node: &mut Node, ledger: &mut Ledger, rounds: usize) {
         return;
     }
     ledger.queues.extend(QUEUES.map(|queue| (queue.into(), Some(true))));
-    let mut actors = actors(node);
+    let mut actors = Vec::from_iter((0..ACTORS).map(|name| Actor::connect(node, name)));
     for _ in 0..rounds {
         if !node.is_up() {
-            return;
+            break;
         }
-        let actor = &mut actors[node.rng.usize(..7)];
-        match node.rng.u8(..20) {
-            0..3 if !actor.peer.has_unsent() => actor.act(ledger, &mut node.rng),
-            3 => node.broker.tick(false),
-            4..10 => _ = node.step(),
-            _ => _ = actor.peer.turn(&mut node.rng),
+        let actor = &mut actors[node.rng.usize(..ACTORS)];
+        match node.rng.u16(..2000) {
+            0..300 if !actor.peer.has_unsent() => actor.act(ledger, &mut node.rng),
+            300..400 => node.broker.tick(node.rng.u8(..20) == 0),
+            400..1000 => _ = node.step(),
+            1000..1010 if actor.name < 5 => {
+                *actor = Actor::connect(node, actor.name);
+                ledger.doubt_acks();
+            }
+            _ => _ = actor.turn(ledger, &mut node.rng),
         }
-        while let Some(heard) = actor.peer.heard.pop_front() {
-            actor.hear(heard, ledger, &mut node.rng);
-        }
+    }
+    // After a fault too: whatever the broker would still say, its clients hear.
+    for _ in 0..3 {
+        node.broker.tick(false);
+        while actors
+            .iter_mut()
+            .fold(node.step(), |busy, actor| actor.turn(ledger, &mut node.rng) | busy)
+        {}
+    }
+    if node.is_up() && node.broker.alarm().is_none() {
+        ledger.trust_acks();
+        let waiting = actors.iter().filter(|actor| {
+            actor.is_waiting() && !(actor.blocked && node.disk.free_space().unwrap() < LOG_FILE * 4)
+        });
+        ledger
+            .violations
+            .extend(waiting.map(|actor| format!("client {} was never answered", actor.name)));
     }
 }
 
@@ -256,6 +287,13 @@ pub fn audit(node: &mut Node, mut ledger: Ledger) -> Vec<String> {
                     .push(format!("{queue} counted {count} and delivered {}", messages.len()));
             }
             ledger.drained(&queue, &messages);
+            if ledger.bound.contains(&queue) && node.broker.alarm().is_none() {
+                peer.publish("amq.direct", &queue, false, b"probe");
+                peer.declare(&queue, true);
+                if peer.finish(node) != [Heard::Count(1)] {
+                    ledger.violations.push(format!("{queue} lost its binding"));
+                }
+            }
         }
     }
     ledger.close()

@@ -9,6 +9,14 @@ use crate::frame::{self, FrameKind};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MethodId(pub u16, pub u16);
 
+impl MethodId {
+    /// Whether a method frame's payload is this method.
+    #[inline]
+    pub fn starts(self, payload: &[u8]) -> bool {
+        payload.starts_with([self.0.to_be_bytes(), self.1.to_be_bytes()].as_flattened())
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MethodError {
     #[error("unknown method {}.{}", .0.0, .0.1)]

@@ -43,7 +43,7 @@ impl Checkpoints {
     pub async fn run(mut self) -> io::Result<()> {
         loop {
             self.wait_until_due().await;
-            let last = self.stopping;
+            let last = self.may_finish();
             let result = self.checkpoint(last).await;
             if last {
                 self.broker.loaders.iter().for_each(|loader| _ = loader.send(Errand::Stop));
@@ -63,12 +63,17 @@ impl Checkpoints {
         poll_fn(|cx| {
             self.broker.checkpoints.take(cx).into_iter().for_each(|note| self.note(note));
             let patience = if self.broker.space.is_low() { TICKS_WHEN_LOW } else { TICKS_USUALLY };
-            if self.stopping || self.ticks >= patience && self.keeper.has_work() {
+            if self.may_finish() || self.ticks >= patience && self.keeper.has_work() {
                 return Poll::Ready(());
             }
             self.keeper.poll_due(cx)
         })
         .await;
+    }
+
+    /// A client that is still there could split a transaction across the last survey.
+    fn may_finish(&self) -> bool {
+        self.stopping && self.broker.clients.lock().inboxes.is_empty()
     }
 
     fn note(&mut self, note: Note) {

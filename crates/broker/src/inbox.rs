@@ -41,7 +41,8 @@ pub enum Event {
     Reply(Reply),
     /// One shard has stored its part of a batch: see [`Client::stored_through`](crate::Client::stored_through).
     Stored(Serial),
-    AlarmsCleared,
+    /// A publish that was blocked may be admitted now.
+    TryAgain,
     Shutdown,
 }
 

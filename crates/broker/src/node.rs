@@ -42,6 +42,8 @@ pub struct Broker {
     pub(crate) any_blocked: AtomicBool,
     /// See [`Client::count_buffered`](crate::Client::count_buffered).
     pub(crate) buffered: AtomicUsize,
+    /// The weight of all that clients have handed over and that is not stored yet.
+    pub(crate) unstored: AtomicUsize,
     memory_alarm: AtomicBool,
     last_id: AtomicU64,
 }
@@ -77,6 +79,7 @@ impl Broker {
             reply_addresses: Mutex::default(),
             any_blocked: false.into(),
             buffered: 0.into(),
+            unstored: 0.into(),
             memory_alarm: false.into(),
             last_id: 0.into(),
             settings,
@@ -122,7 +125,7 @@ impl Broker {
                 .lock()
                 .inboxes
                 .values()
-                .for_each(|inbox| _ = inbox.events.send(Event::AlarmsCleared));
+                .for_each(|inbox| _ = inbox.events.send(Event::TryAgain));
         }
         for (shard, errand) in std::mem::take(&mut *self.failed_loads.lock()) {
             self.loaders[shard].send(errand);
@@ -138,7 +141,7 @@ impl Broker {
         clients.inboxes.values().for_each(|inbox| _ = inbox.events.send(Event::Shutdown));
     }
 
-    /// Has the workers write a last checkpoint and finish. Every client must have been dropped.
+    /// Has the workers write a last checkpoint and finish, once every client has been dropped.
     pub fn stop(&self) {
         self.checkpoints.send(Note::Stop);
     }

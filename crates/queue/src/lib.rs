@@ -127,7 +127,7 @@ impl<O: Outlet> Queue<O> {
             self.consumers.credit(consumer, words.iter().map(|word| word.count()).sum());
         }
         match outcome {
-            Outcome::Accept | Outcome::Reject => _ = self.discard(words, log),
+            Outcome::Accept | Outcome::Reject => self.discard(words, log),
             Outcome::Requeue => words.iter().for_each(|&word| self.ready.insert(word)),
         }
     }
@@ -135,11 +135,13 @@ impl<O: Outlet> Queue<O> {
     /// Discards the ready messages, and returns the ticket after which they will not come back.
     pub fn purge(&mut self, log: &Log) -> Ticket {
         let ready = std::mem::take(&mut self.ready);
-        self.discard(&Vec::from_iter(ready.words()), log)
+        self.discard(&Vec::from_iter(ready.words()), log);
+        // An earlier purge that left nothing for this one may not be durable yet.
+        if self.durable { log.latest() } else { Ticket::default() }
     }
 
     /// The messages must not be ready.
-    fn discard(&mut self, words: &[Word], log: &Log) -> Ticket {
+    fn discard(&mut self, words: &[Word], log: &Log) {
         let mut logged = SmallVec::<[Word; 8]>::new();
         for &word in words {
             let [transient, persistent] = &mut self.shelves;
@@ -154,7 +156,9 @@ impl<O: Outlet> Queue<O> {
                 self.cache.retain_in(first.bounds().start..last.bounds().end, is_live);
             }
         }
-        if logged.is_empty() { Ticket::default() } else { log.append_settled(self.id, &logged) }
+        if !logged.is_empty() {
+            log.append_settled(self.id, &logged);
+        }
     }
 
     pub fn subscribe(

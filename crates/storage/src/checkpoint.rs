@@ -14,7 +14,6 @@ use crate::block_buffer::{BLOCK, BlockBuffer};
 use crate::disk::Disk;
 use crate::files::Position;
 use crate::space::Claim;
-use crate::window::Window;
 use crate::{FORMAT_VERSION, QueueId, RecoveryError, Shelf, Space};
 
 const SLOTS: [&str; 2] = ["checkpoint.a", "checkpoint.b"];
@@ -125,11 +124,16 @@ fn encode(serial: u64, body: &[u8]) -> BlockBuffer {
 }
 
 fn read_slot(disk: &dyn Disk, name: &str) -> Result<Option<(u64, Checkpoint)>, RecoveryError> {
-    let mut window = match disk.open(name) {
+    let mut file = match disk.open(name) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        file => Window::new(file?, 0)?,
+        file => file?,
     };
-    let Some((version, serial, body)) = decode(window.bytes(0, usize::MAX)?) else {
+    let mut bytes = BlockBuffer::default();
+    bytes.resize((file.size()? as usize).next_multiple_of(BLOCK));
+    let read = file
+        .read_at(&mut bytes, 0)
+        .inspect_err(|error| tracing::warn!("cannot read {name}: {error}"));
+    let Some((version, serial, body)) = read.ok().and_then(|_| decode(&bytes)) else {
         return Ok(None);
     };
     if version != FORMAT_VERSION {

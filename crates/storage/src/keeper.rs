@@ -199,9 +199,15 @@ impl Keeper {
         let (file, records) =
             (file + FILES_PER_CHECKPOINT * 2, records + sizes.records_per_checkpoint() * 2);
         self.log.pause_at(Some(Progress { file, records }));
+        let first_output = self.next_segment;
         let job = Job::new(&*self.disk, &self.space, sizes, &mut self.next_segment);
         let result = job.run(sources, survey.shelves());
         self.log.pause_at(None);
+        if result.is_err() {
+            // The next checkpoint would remove them too, but it may need their space.
+            (first_output..self.next_segment)
+                .for_each(|number| _ = self.disk.remove(&FileId::Segment(number).name()));
+        }
         match result {
             Ok(relocation) => Ok(Some(relocation)),
             Err(RelocationError::Damaged(file)) => {

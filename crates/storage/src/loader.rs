@@ -38,12 +38,12 @@ impl Loader {
     }
 
     fn read(&self, shelf: ShelfId, span: &Span) -> io::Result<Loaded> {
-        let open = |read_ahead| Window::new(self.disk.open(&span.file.name())?, read_ahead);
+        let open = |read_ahead| Window::open(&*self.disk, span.file, read_ahead);
         let (mut runs, mut linked) = (Vec::<(Range<u64>, Vec<u8>)>::new(), None);
         open(span.len as usize)?.scan(span.extent(), |_, record| {
-            let Record::Messages(of, payload) = record else { return Ok(true) };
+            let Record::Messages(of, payload) = record else { return Ok(()) };
             if of.shelf != shelf || of.first >= span.seqs.end || of.seqs().end <= span.seqs.start {
-                return Ok(true);
+                return Ok(());
             }
             let run = match (payload, &mut linked) {
                 (Payload::Run(run), _) => Some(run),
@@ -62,7 +62,7 @@ impl Loader {
                 }
                 (run, _) => runs.extend(run.map(|run| (of.seqs(), run.to_vec()))),
             }
-            Ok(true)
+            Ok(())
         })?;
         let finish = |(seqs, bytes): (Range<u64>, Vec<u8>)| {
             (
@@ -84,7 +84,8 @@ impl Loader {
 
 pub(crate) fn set_aside(disk: &dyn Disk, file: FileId, range: Range<u64>) -> io::Result<String> {
     let name = format!("damaged-{file}-{}", range.start);
-    let mut window = Window::new(disk.open(&file.name())?, 0)?;
+    let mut window = Window::open(disk, file, 0)?;
+    window.forgiving = true;
     let bytes = window.bytes(range.start, (range.end - range.start) as usize)?;
     let mut copy = BlockBuffer::default();
     copy.resize(bytes.len().next_multiple_of(BLOCK));

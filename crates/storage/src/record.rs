@@ -1,7 +1,7 @@
 //! Records: log files and segments hold nothing else. Numbers are big-endian.
 //!
 //! ```text
-//! length u32 | CRC-32 of the rest u32 | version u8 | kind u8 | fields
+//! length u32 | checksum u32 | version u8 | kind u8 | fields
 //!
 //! 1 batch     salt u64 | file u64 | length u64 | digest u32 | ends file u8
 //! 2 padding   zeros
@@ -10,6 +10,9 @@
 //! 5 settled   queue u64 | (word index u64 | bits u64)*
 //! 6 topology  a command
 //! ```
+//!
+//! The checksum is a CRC-32 of all that follows it, seeded with the record's file and offset. So a
+//! record is valid only where it was written: not in a reused file, nor inside a message's body.
 
 use std::ops::Range;
 
@@ -17,7 +20,7 @@ use leveret_message::DecodeError;
 use leveret_message::wire::{Field, Reader};
 
 use crate::block_buffer::{BLOCK, BlockBuffer};
-use crate::{FORMAT_VERSION, QueueId, ShelfId, Word};
+use crate::{FORMAT_VERSION, FileId, QueueId, ShelfId, Word};
 
 pub const HEADER_LEN: usize = 10;
 pub const BATCH_LEN: usize = HEADER_LEN + 29;
@@ -35,7 +38,7 @@ pub struct Batch {
     pub file: u64,
     /// From the start of this record to the end of the padding.
     pub len: u64,
-    /// Binds the batch to its records: a torn write may leave valid old ones among them.
+    /// Binds the batch to its records: a torn write may leave those of an earlier start among them.
     pub digest: u32,
     pub ends_file: bool,
 }
@@ -135,10 +138,10 @@ impl<'a> Record<'a> {
         self.write(buffer.room_for(self.len()));
     }
 
-    /// The record that starts `bytes`, if it is whole and intact.
-    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+    /// The record that starts `bytes`, which were read at `offset`, if it is whole and intact.
+    pub fn parse(bytes: &'a [u8], file: FileId, offset: u64) -> Option<Self> {
         let bytes = bytes.get(..claimed_len(bytes)?)?;
-        (bytes[4..8] == checksum(bytes)).then(|| Self::parse_trusted(bytes)).flatten()
+        (bytes[4..8] == checksum(bytes, file, offset)).then(|| Self::parse_trusted(bytes)).flatten()
     }
 
     fn parse_trusted(bytes: &'a [u8]) -> Option<Self> {
@@ -182,8 +185,20 @@ pub fn claimed_len(bytes: &[u8]) -> Option<usize> {
     Some(u32::from_be_bytes(*bytes.first_chunk()?) as usize).filter(|&len| len >= HEADER_LEN)
 }
 
-fn checksum(record: &[u8]) -> [u8; 4] {
-    crc32fast::hash(&record[8..]).to_be_bytes()
+/// Whether a record might start with `header`, which is cheaper to ask than whether one does.
+pub fn is_plausible(header: &[u8]) -> bool {
+    matches!(header.get(8..HEADER_LEN), Some([FORMAT_VERSION, 1..=6]))
+}
+
+fn checksum(record: &[u8], file: FileId, offset: u64) -> [u8; 4] {
+    let code = match file {
+        FileId::Log(number) => number * 2,
+        FileId::Segment(number) => number * 2 + 1,
+    };
+    let seed = (code as u32).wrapping_mul(0x9E37_79B1) ^ offset as u32;
+    let mut hasher = crc32fast::Hasher::new_with_initial(seed);
+    hasher.update(&record[8..]);
+    hasher.finalize().to_be_bytes()
 }
 
 fn fold_digest(digest: u32, record: &[u8]) -> u32 {
@@ -191,11 +206,12 @@ fn fold_digest(digest: u32, record: &[u8]) -> u32 {
         .wrapping_mul(0x9E37_79B1)
 }
 
-/// Fills in the checksums of freshly written records, and returns their digest.
-pub fn seal(mut records: &mut [u8]) -> u32 {
+/// Fills in the checksums of records that will be written at `offset`, and returns their digest.
+pub fn seal(mut records: &mut [u8], file: FileId, mut offset: u64) -> u32 {
     let mut digest = 0;
     while let Some(record) = claimed_len(records).and_then(|len| records.split_off_mut(..len)) {
-        let checksum = checksum(record);
+        let checksum = checksum(record, file, offset);
+        offset += record.len() as u64;
         record[4..8].copy_from_slice(&checksum);
         digest = fold_digest(digest, record);
     }
@@ -203,14 +219,19 @@ pub fn seal(mut records: &mut [u8]) -> u32 {
 }
 
 /// The records that fill `bytes`, if all are intact and are the ones that gave `digest`.
-pub fn verified(bytes: &[u8], digest: u32) -> Option<impl Iterator<Item = Record<'_>>> {
+pub fn verified(
+    bytes: &[u8],
+    file: FileId,
+    offset: u64,
+    digest: u32,
+) -> Option<impl Iterator<Item = Record<'_>>> {
     let split = || {
         let mut rest = bytes;
         std::iter::from_fn(move || rest.split_off(..claimed_len(rest)?))
     };
     let (mut found, mut len) = (0, 0);
     for record in split() {
-        len += Record::parse(record)?.len();
+        len += Record::parse(record, file, offset + len as u64)?.len();
         found = fold_digest(found, record);
     }
     (len == bytes.len() && found == digest).then(|| split().filter_map(Record::parse_trusted))

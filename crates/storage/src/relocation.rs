@@ -14,7 +14,7 @@ use crate::disk::Disk;
 use crate::loader::LINK_READ_AHEAD;
 use crate::record::{Enqueued, Payload, Record, Target};
 use crate::segment::SegmentWriter;
-use crate::window::Window;
+use crate::window::{Unreadable, Window};
 use crate::{FileId, QueueId, Shelf, ShelfId, Sizes, Space, Span, usage};
 
 /// Owns the shared runs in a segment, which only links reach.
@@ -61,13 +61,21 @@ struct Source {
 struct Origin {
     file: FileId,
     linked: Window,
-    /// The new place of each shared run, by its old offset.
-    shared_runs: BTreeMap<u64, Target>,
+    /// By old offset.
+    shared_runs: BTreeMap<u64, SharedRun>,
+}
+
+/// Queues copy their live parts of a shared run until that would cost half of it; from then on it
+/// is written whole, and linked to. So neither few survivors nor many queues cost much.
+#[derive(Default)]
+struct SharedRun {
+    copied_messages: u64,
+    written: Option<Target>,
 }
 
 impl Source {
     fn open(disk: &dyn Disk, file: FileId) -> io::Result<Self> {
-        let open = |read_ahead| Window::new(disk.open(&file.name())?, read_ahead);
+        let open = |read_ahead| Window::open(disk, file, read_ahead);
         let origin = Origin { file, linked: open(LINK_READ_AHEAD)?, shared_runs: BTreeMap::new() };
         Ok(Self { records: open(READ_AHEAD)?, origin })
     }
@@ -82,6 +90,8 @@ pub struct Job<'a> {
     /// By owner; the shared segment belongs to [`NOBODY`].
     outputs: BTreeMap<ShelfId, SegmentWriter<'a>>,
     paged_bytes: usize,
+    /// The length of the shared runs that were written.
+    shared_bytes: u64,
 }
 
 impl<'a> Job<'a> {
@@ -92,11 +102,10 @@ impl<'a> Job<'a> {
         next_segment: &'a mut u64,
     ) -> Self {
         let (movers, outputs) = Default::default();
-        Self { disk, space, sizes, next_segment, movers, outputs, paged_bytes: 0 }
+        Self { disk, space, sizes, next_segment, movers, outputs, paged_bytes: 0, shared_bytes: 0 }
     }
 
-    /// `sources` are in order. The new segments are durable when this returns; after an error,
-    /// the next checkpoint removes them.
+    /// `sources` are in order. The new segments are durable when this returns.
     pub fn run(
         mut self,
         sources: Vec<FileId>,
@@ -121,7 +130,9 @@ impl<'a> Job<'a> {
         self.write_all_pages()?;
         self.outputs.into_values().try_for_each(SegmentWriter::finish)?;
         self.disk.sync_directory()?;
-        let moved = self.movers.into_iter().map(|(id, mover)| (id, mover.moved)).collect();
+        let mut moved =
+            Vec::from_iter(self.movers.into_iter().map(|(id, mover)| (id, mover.moved)));
+        share_out(self.shared_bytes, moved.iter_mut().flat_map(|(_, spans)| spans).collect());
         Ok(Relocation { sources, moved })
     }
 
@@ -155,15 +166,21 @@ impl<'a> Job<'a> {
         let (mut scanned_to, mut expected, mut copied) = (0, 0, 0);
         for (shelf, span) in spans {
             expected += shelf.live().count_in(span.seqs.clone());
-            source.records.scan(
+            let scanned = source.records.scan(
                 span.offset.max(scanned_to)..span.extent().end,
                 |offset, record| {
                     if let Record::Messages(of, payload) = record {
                         copied += self.copy_record(&mut source.origin, offset, of, payload)?;
                     }
-                    Ok(true)
+                    Ok(())
                 },
-            )?;
+            );
+            match scanned {
+                Err(error) if error.get_ref().is_some_and(|cause| cause.is::<Unreadable>()) => {
+                    break;
+                }
+                scanned => scanned?,
+            }
             scanned_to = scanned_to.max(span.extent().end);
         }
         if copied == expected { Ok(()) } else { Err(RelocationError::Damaged(source.origin.file)) }
@@ -184,37 +201,43 @@ impl<'a> Job<'a> {
         }
         let live_count = shelf.live().count_in(of.seqs());
         let origin = if let Payload::Link(target) = payload { target.offset } else { offset };
-        // Sharing pays only while most of the run is wanted.
-        let share = of.shared && live_count * 2 > u64::from(of.count);
-        if let Some(&target) = from.shared_runs.get(&origin).filter(|_| share) {
-            return self.add(of, Payload::Link(target)).map(|()| live_count);
+        let mut shared = of.shared.then(|| from.shared_runs.entry(origin).or_default());
+        if let Some(target) = shared.as_ref().and_then(|shared| shared.written) {
+            return self.add(of, Payload::Link(target), live_count).map(|()| live_count);
         }
         let run = match payload {
             Payload::Run(run) => Some(run),
             Payload::Link(target) => from.linked.linked_run(target)?,
         };
         let Some(run) = run else { return Ok(0) };
-        if share {
+        shared.iter_mut().for_each(|shared| shared.copied_messages += live_count);
+        if let Some(shared) =
+            shared.filter(|shared| shared.copied_messages * 2 > u64::from(of.count))
+        {
             let record = Record::Messages(Enqueued { shelf: NOBODY, ..of }, Payload::Run(run));
             let offset = self.output(NOBODY)?.append(record.len(), |out| record.write(out))?;
             let target = Target { offset, len: record.len() as u32 };
-            from.shared_runs.insert(origin, target);
-            return self.add(of, Payload::Link(target)).map(|()| live_count);
+            shared.written = Some(target);
+            self.shared_bytes += u64::from(target.len);
+            return self.add(of, Payload::Link(target), live_count).map(|()| live_count);
         }
         let (mut messages, mut next) = (Messages::new(run), of.first);
         while let Some(stretch) = shelf.live().first_stretch_in(next..of.seqs().end) {
             messages.take_bytes((stretch.start - next) as usize);
             let count = (stretch.end - stretch.start) as u32;
             let part = Enqueued { first: stretch.start, count, shared: false, ..of };
-            self.add(part, Payload::Run(messages.take_bytes(count as usize)))?;
+            self.add(part, Payload::Run(messages.take_bytes(count as usize)), count.into())?;
             next = stretch.end;
         }
         Ok(live_count)
     }
 
-    fn add(&mut self, of: Enqueued, payload: Payload<'_>) -> io::Result<()> {
+    fn add(&mut self, of: Enqueued, payload: Payload<'_>, live_count: u64) -> io::Result<()> {
         let Some(mover) = self.movers.get_mut(&of.shelf) else { return Ok(()) };
-        let at = |offset: usize| Span::of_record(FileId::Segment(0), offset as u64, of, payload);
+        let at = |offset: usize| Span {
+            count: live_count as u32,
+            ..Span::of_record(FileId::Segment(0), offset as u64, of, payload)
+        };
         let full = mover.page.take_if(|page| {
             !page.span.absorb(&at(page.records.len()), mover.shelf.live(), self.sizes)
         });
@@ -272,4 +295,13 @@ impl<'a> Job<'a> {
             }
         })
     }
+}
+
+/// Adds the weight of the shared runs to the spans, in proportion to how much each links to.
+fn share_out(shared_bytes: u64, spans: Vec<&mut Span>) {
+    let linked = |span: &Span| u64::from(span.bytes - span.len);
+    let all_linked = spans.iter().map(|span| linked(span)).sum::<u64>().max(1);
+    spans
+        .into_iter()
+        .for_each(|span| span.weight += (linked(span) * shared_bytes).div_ceil(all_linked) as u32);
 }

@@ -27,8 +27,8 @@ impl<'a> SegmentWriter<'a> {
     pub fn append(&mut self, len: usize, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<u64> {
         let start = self.buffer.len();
         write(self.buffer.room_for(len));
-        record::seal(&mut self.buffer[start..]);
         let offset = self.written + start as u64;
+        record::seal(&mut self.buffer[start..], self.id, offset);
         if self.buffer.len() >= WRITE_LEN {
             self.write_blocks()?;
         }

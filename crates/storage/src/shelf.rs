@@ -25,7 +25,9 @@ pub struct Span {
     pub len: u32,
     /// The length of the shelf's own records, with the runs that they link to.
     pub(crate) bytes: u32,
-    /// The messages in those records.
+    /// The shelf's share of the file: a run that several queues link to counts once in all.
+    pub(crate) weight: u32,
+    /// The messages that were live when they were written.
     pub(crate) count: u32,
 }
 
@@ -33,7 +35,15 @@ impl Span {
     pub(crate) fn of_record(file: FileId, offset: u64, of: Enqueued, payload: Payload<'_>) -> Self {
         let len = Record::Messages(of, payload).len() as u32;
         let linked = if let Payload::Link(target) = payload { target.len } else { 0 };
-        Self { seqs: of.seqs(), file, offset, len, bytes: len + linked, count: of.count }
+        Self {
+            seqs: of.seqs(),
+            file,
+            offset,
+            len,
+            bytes: len + linked,
+            weight: len,
+            count: of.count,
+        }
     }
 
     pub(crate) fn extent(&self) -> Range<u64> {
@@ -54,6 +64,7 @@ impl Span {
             self.seqs.end = next.seqs.end;
             self.len = (next.extent().end - self.offset) as u32;
             self.bytes += next.bytes;
+            self.weight += next.weight;
             self.count += next.count;
         }
         joins
@@ -97,19 +108,10 @@ impl Shelf {
         let index = self.index_after(span.seqs.start);
         let previous = index.checked_sub(1).map(|previous| &mut self.spans[previous]);
         if !previous.is_some_and(|previous| previous.absorb(&span, &self.live, sizes)) {
-            self.insert(index, span);
+            // Most queues never need a second span, and there may be very many queues.
+            self.spans.reserve_exact(usize::from(self.spans.is_empty()));
+            self.spans.insert(index, span);
         }
-    }
-
-    /// Like [`Self::place`], but a read of the span never begins before it.
-    pub(crate) fn place_apart(&mut self, span: Span) {
-        self.insert(self.index_after(span.seqs.start), span);
-    }
-
-    fn insert(&mut self, index: usize, span: Span) {
-        // Most queues never need a second span, and there may be very many queues.
-        self.spans.reserve_exact(usize::from(self.spans.is_empty()));
-        self.spans.insert(index, span);
     }
 
     fn index_after(&self, seq: u64) -> usize {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
@@ -26,6 +26,7 @@ pub struct Space {
     full_reserve: u64,
     reserve: Mutex<u64>,
     low: AtomicBool,
+    free: AtomicU64,
 }
 
 impl Space {
@@ -36,13 +37,20 @@ impl Space {
             free_limit,
             full_reserve: sizes.log_file * 4,
             reserve: Mutex::new(reserve),
-            low: AtomicBool::new(false),
+            low: false.into(),
+            free: 0.into(),
         }
     }
 
     /// Whether publishers must wait: free space is under the limit, or the reserve is in use.
     pub fn is_low(&self) -> bool {
         self.low.load(Ordering::Relaxed)
+    }
+
+    /// Whether `bytes` more could be logged, going by the last measurement, and leave the reserve
+    /// enough for draining. What is logged cannot be taken back, and all that follows waits for it.
+    pub fn has_room_for(&self, bytes: usize) -> bool {
+        bytes as u64 <= self.free.load(Ordering::Relaxed) + self.full_reserve / 4
     }
 
     /// Measures the disk, and restores the reserve if there is room for it.
@@ -60,6 +68,7 @@ impl Space {
                 free -= missing;
             }
         }
+        self.free.store(free, Ordering::Relaxed);
         self.low.store(*reserve < self.full_reserve || free < self.free_limit, Ordering::Relaxed);
     }
 

@@ -20,15 +20,14 @@ pub struct Usage {
     spans: u64,
     /// What it takes to read every span.
     read_bytes: u64,
-    /// What the spans' own records take. A shared run counts once for each queue, so a file that
-    /// looks sparse gets smaller even if every queue is given its own copy.
+    /// What that read brings in.
     own_bytes: u64,
     live_bytes: u64,
 }
 
 /// An estimate that takes all messages of a span to be equally long.
 pub fn live_bytes(shelf: &Shelf, span: &Span) -> u64 {
-    u64::from(span.bytes) * shelf.live().count_in(span.seqs.clone()) / u64::from(span.count.max(1))
+    u64::from(span.weight) * shelf.live().count_in(span.seqs.clone()) / u64::from(span.count.max(1))
 }
 
 /// The files that any span points into.
@@ -87,7 +86,7 @@ pub fn choose_job(mut candidates: Vec<Candidate>, sizes: Sizes, disk_is_low: boo
     if disk_is_low {
         // The job must fit in the reserve, and the emptiest files gain the most.
         budget = sizes.log_file / 2;
-        candidates.retain(|candidate| !candidate.urgent);
+        candidates.retain(|candidate| !candidate.urgent && candidate.live_bytes <= sizes.log_file);
         candidates.sort_by_key(|candidate| candidate.live_bytes);
     }
     let mut sources = Vec::new();

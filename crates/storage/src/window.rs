@@ -3,29 +3,37 @@
 use std::io;
 use std::ops::Range;
 
+use crate::FileId;
 use crate::block_buffer::{BLOCK, BlockBuffer};
-use crate::disk::DiskFile;
+use crate::disk::{Disk, DiskFile};
 use crate::record::{self, Record, Target};
+
+/// Marks an error as that of a read.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {file} at offset {offset}: {cause}")]
+pub struct Unreadable {
+    file: FileId,
+    offset: u64,
+    cause: io::Error,
+}
 
 /// A buffered view of part of a file.
 pub struct Window {
+    id: FileId,
     file: Box<dyn DiskFile>,
     size: u64,
     buffer: BlockBuffer,
     /// The part of the file that `buffer` starts with.
     held: Range<u64>,
     read_ahead: usize,
+    /// Takes blocks that cannot be read for zeros. Only a repair may: the error might pass.
+    pub forgiving: bool,
 }
 
 impl Window {
-    pub fn new(file: Box<dyn DiskFile>, read_ahead: usize) -> io::Result<Self> {
-        Ok(Self {
-            size: file.size()?,
-            file,
-            buffer: BlockBuffer::default(),
-            held: 0..0,
-            read_ahead,
-        })
+    pub fn open(disk: &dyn Disk, id: FileId, read_ahead: usize) -> io::Result<Self> {
+        let (file, buffer) = (disk.open(&id.name())?, BlockBuffer::default());
+        Ok(Self { id, size: file.size()?, file, buffer, held: 0..0, read_ahead, forgiving: false })
     }
 
     pub fn size(&self) -> u64 {
@@ -39,40 +47,67 @@ impl Window {
             return Ok(&[]);
         }
         if offset < self.held.start || end > self.held.end {
-            let start = offset - offset % BLOCK as u64;
-            let wanted = end.max(offset + self.read_ahead as u64).min(self.size) - start;
-            self.held = 0..0;
-            self.buffer.resize((wanted as usize).next_multiple_of(BLOCK));
-            self.held = start..start + self.file.read_at(&mut self.buffer, start)? as u64;
+            self.fill(
+                offset - offset % BLOCK as u64
+                    ..end.max(offset + self.read_ahead as u64).min(self.size),
+            )?;
         }
         let within = |position: u64| (position.min(self.held.end) - self.held.start) as usize;
         Ok(&self.buffer[within(offset)..within(end)])
     }
 
-    /// Visits the intact records in `range` with their offsets, until `visit` returns false. One
-    /// damaged record is stepped over; two in a row mean that the boundaries are lost.
+    fn fill(&mut self, Range { start, end }: Range<u64>) -> io::Result<()> {
+        self.held = 0..0;
+        self.buffer.resize(((end - start) as usize).next_multiple_of(BLOCK));
+        self.held = match self.file.read_at(&mut self.buffer, start) {
+            Ok(len) => start..start + len as u64,
+            Err(_) if self.forgiving => {
+                for (block, offset) in self.buffer.chunks_mut(BLOCK).zip((start..).step_by(BLOCK)) {
+                    if self.file.read_at(block, offset).is_err() {
+                        block.fill(0);
+                    }
+                }
+                start..end
+            }
+            Err(cause) => {
+                return Err(io::Error::other(Unreadable { file: self.id, offset: start, cause }));
+            }
+        };
+        Ok(())
+    }
+
+    /// The record at `offset`, if it is intact and no longer than `len`.
+    pub fn record(&mut self, offset: u64, len: usize) -> io::Result<Option<Record<'_>>> {
+        let id = self.id;
+        Ok(Record::parse(self.bytes(offset, len)?, id, offset))
+    }
+
+    /// Visits every intact record in `range`, with its offset. After damage it searches for the
+    /// next one byte by byte.
     pub fn scan(
         &mut self,
         range: Range<u64>,
-        mut visit: impl FnMut(u64, Record<'_>) -> io::Result<bool>,
+        mut visit: impl FnMut(u64, Record<'_>) -> io::Result<()>,
     ) -> io::Result<()> {
-        let (mut offset, mut after_damage) = (range.start, false);
-        while offset < range.end {
-            let claimed = record::claimed_len(self.bytes(offset, record::HEADER_LEN)?);
-            let Some(len) = claimed.filter(|&len| offset + len as u64 <= range.end) else { break };
-            match Record::parse(self.bytes(offset, len)?) {
-                Some(record) if visit(offset, record)? => after_damage = false,
-                None if !after_damage => after_damage = true,
-                _ => break,
+        let (mut offset, end) = (range.start, range.end.min(self.size));
+        while offset < end {
+            let header = self.bytes(offset, record::HEADER_LEN)?;
+            let claimed = record::claimed_len(header).filter(|_| record::is_plausible(header));
+            if let Some(len) = claimed.filter(|&len| offset + len as u64 <= end)
+                && let Some(record) = self.record(offset, len)?
+            {
+                visit(offset, record)?;
+                offset += len as u64;
+            } else {
+                offset += 1;
             }
-            offset += len as u64;
         }
         Ok(())
     }
 
     /// The run that a link points to, unless it is damaged.
     pub fn linked_run(&mut self, target: Target) -> io::Result<Option<&[u8]>> {
-        Ok(match Record::parse(self.bytes(target.offset, target.len as usize)?) {
+        Ok(match self.record(target.offset, target.len as usize)? {
             Some(Record::Messages(_, record::Payload::Run(run))) => Some(run),
             _ => None,
         })

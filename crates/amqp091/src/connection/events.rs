@@ -45,13 +45,8 @@ impl Connection {
                 }
             }
             Event::Reply(reply) => return self.resume(reply, output),
-            // Answered by the flush that follows.
-            Event::Stored(_) => {}
-            Event::AlarmsCleared => {
-                if std::mem::take(&mut self.blocked) && self.agreement.hears_blocked {
-                    output.method(0, Method::ConnectionUnblocked);
-                }
-            }
+            // The flush and the feed that follow act on these.
+            Event::Stored(_) | Event::TryAgain => {}
             Event::Shutdown => {
                 self.send_confirms(output);
                 let text = "broker forced connection closure with reason 'shutdown'";

@@ -29,6 +29,7 @@ use crate::{Options, Output, Stall};
 const MAX_UNSENT_REPLIES: usize = 1 << 20;
 
 const PROBE_HEARTBEAT: u16 = 10;
+const COMMIT: MethodId = MethodId(90, 20);
 
 /// How an open connection ends.
 pub enum Exit {
@@ -153,7 +154,12 @@ impl Connection {
             let mut rest = &input[frame.wire_len()..];
             let result = match frame.kind {
                 _ if frame.channel == 0 => Ok(self.handle_channel_zero(frame, output)?),
-                FrameKind::Method if !frame.payload.starts_with(&[0, 60, 0, 40]) => {
+                FrameKind::Method if !PUBLISH.starts(frame.payload) => {
+                    if COMMIT.starts(frame.payload)
+                        && let Some(stall) = self.admit_commit(frame.channel, output)
+                    {
+                        return Ok(Some(stall));
+                    }
                     self.handle_method(frame.channel, frame.payload, output)
                 }
                 FrameKind::Heartbeat => Err(fault::bad_frame(

@@ -34,15 +34,8 @@ impl Connection {
         let number = frame.channel;
         let whole = whole_content(frame, rest, self.agreement.frame_max);
         let len = frame.wire_len() + whole.as_ref().map_or(0, |(.., len)| *len);
-        let holds_messages = || self.channels.values().any(|channel| channel.holds_messages());
-        match self.client.admit(len, frame.kind != FrameKind::Method, holds_messages) {
-            Admission::Go => {}
-            Admission::Yield => return Ok(Some(Stall::Yield)),
-            Admission::Wait => return Ok(Some(Stall::Broker)),
-            Admission::Blocked(alarm) => {
-                self.tell_blocked(alarm, output);
-                return Ok(Some(Stall::Broker));
-            }
+        if let Some(stall) = self.admit(len, frame.kind != FrameKind::Method, output) {
+            return Ok(Some(stall));
         }
         let (channel, frame_kind) = (self.channels.get_mut(&number), frame.kind);
         let channel = channel.ok_or_else(|| {
@@ -238,11 +231,39 @@ impl Connection {
         }
     }
 
-    fn tell_blocked(&mut self, alarm: Alarm, output: &mut Output) {
-        if !std::mem::replace(&mut self.blocked, true) && self.agreement.hears_blocked {
-            let reason = alarm.to_string();
-            output.method(0, Method::ConnectionBlocked { reason: reason.as_bytes() });
+    /// Asks the broker, and tells the peer when it becomes blocked or unblocked.
+    #[inline]
+    fn admit(&mut self, len: usize, begun: bool, output: &mut Output) -> Option<Stall> {
+        let holds_messages = || self.channels.values().any(|channel| channel.holds_messages());
+        let (stall, alarm) = match self.client.admit(len, begun, holds_messages) {
+            Admission::Go => (None, None),
+            Admission::Yield => return Some(Stall::Yield),
+            Admission::Wait => return Some(Stall::Broker),
+            Admission::Blocked(alarm) => (Some(Stall::Broker), Some(alarm)),
+        };
+        if self.blocked != alarm.is_some() {
+            self.set_blocked(alarm, output);
         }
+        stall
+    }
+
+    #[cold]
+    fn set_blocked(&mut self, alarm: Option<Alarm>, output: &mut Output) {
+        self.blocked = alarm.is_some();
+        tracing::info!(peer = %self.peer, ?alarm, blocked = self.blocked, "a publisher's state changed");
+        match alarm.map(|alarm| alarm.to_string()) {
+            _ if !self.agreement.hears_blocked => {}
+            Some(reason) => {
+                output.method(0, Method::ConnectionBlocked { reason: reason.as_bytes() })
+            }
+            None => output.method(0, Method::ConnectionUnblocked),
+        }
+    }
+
+    /// A transaction's messages reach the disk only with its commit, so that must be admitted too.
+    pub(super) fn admit_commit(&mut self, number: u16, output: &mut Output) -> Option<Stall> {
+        let publishes = self.channels.get(&number).is_some_and(|channel| channel.buffered > 0);
+        if publishes { self.admit(0, true, output) } else { None }
     }
 }
 

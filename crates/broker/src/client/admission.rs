@@ -30,7 +30,7 @@ pub enum Admission {
 }
 
 impl Client {
-    /// Asked before taking in `len` bytes, which may continue a message that has `begun`.
+    /// Asked before taking in `len` bytes, which may continue a message or transaction that has `begun`.
     /// `holds_messages` says whether the client has deliveries to settle.
     #[inline]
     pub fn admit(
@@ -39,20 +39,31 @@ impl Client {
         begun: bool,
         holds_messages: impl FnOnce() -> bool,
     ) -> Admission {
-        match self.broker.alarm() {
-            None => self.grace = ALARM_GRACE,
+        let on_the_way = self.broker.unstored.load(Ordering::Relaxed) + self.outgoing.weight();
+        let fits = self.broker.space.has_room_for(on_the_way + self.buffered + len);
+        let blocked_by = match self.broker.alarm() {
+            _ if !fits => Some(Alarm::Disk),
+            None => {
+                self.grace = ALARM_GRACE;
+                None
+            }
             // Only a whole message can be moved out of memory.
-            Some(Alarm::Memory) if begun => {}
+            Some(Alarm::Memory) if begun => None,
             Some(_) if len <= self.grace && holds_messages() => {
                 self.grace = self.grace.saturating_sub(len.max(LEAST_GRACE_USED));
+                None
             }
-            Some(alarm) => {
-                self.broker.any_blocked.store(true, Ordering::SeqCst);
-                return Admission::Blocked(alarm);
-            }
+            alarm => alarm,
+        };
+        if let Some(alarm) = blocked_by
+            && (fits || self.receipts.weight() + self.outgoing.weight() == 0)
+        {
+            self.broker.any_blocked.store(true, Ordering::SeqCst);
+            return Admission::Blocked(alarm);
         }
         let unstored = self.receipts.weight();
-        if unstored > PUBLISHER_WINDOW
+        if !fits
+            || unstored > PUBLISHER_WINDOW
             || unstored > 0 && self.broker.log.unsynced_bytes() > LOG_BACKLOG
         {
             Admission::Wait

@@ -75,18 +75,21 @@ impl Client {
                     "queues, exchanges and bindings have reached their limit of {budget} bytes"
                 )));
             }
-            if let Change::DeclareQueue { id, spec, .. } = &change {
-                self.broker.send_to(*id, Command::Create(*id, spec.clone()));
-                if spec.exclusive_to.is_some() {
-                    if self.exclusive_queues.len() == self.exclusive_queues.capacity() {
-                        self.exclusive_queues
-                            .retain(|&id| definitions.topology.queue(id).is_some());
-                        self.exclusive_queues.reserve(self.exclusive_queues.len());
-                    }
-                    self.exclusive_queues.push(*id);
-                }
-            }
+            let created = match &change {
+                Change::DeclareQueue { id, spec, .. } => Some((*id, spec.clone())),
+                _ => None,
+            };
+            // Logged before its shard hears of it, so that no checkpoint holds an unlogged queue.
             definitions.commit(change, &self.broker.log);
+            if let Some((id, spec)) = created {
+                let owned = &mut self.exclusive_queues;
+                if owned.len() == owned.capacity() {
+                    owned.retain(|&id| definitions.topology.queue(id).is_some());
+                    owned.reserve(owned.len());
+                }
+                owned.extend(spec.exclusive_to.map(|_| id));
+                self.broker.send_to(id, Command::Create(id, spec));
+            }
         }
         if durable || self.must_await_changes() {
             self.declared = definitions.ticket;

@@ -12,6 +12,7 @@ mod receipts;
 mod transaction;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Context;
 
 pub use admission::Admission;
@@ -112,8 +113,10 @@ impl Client {
                 }
                 Event::DirectReply { run, .. } => self.output_taken += output_cost(run),
                 Event::Ended(consumer) => _ = self.consumers.remove(consumer),
-                Event::Stored(serial) => self.receipts.part_stored(*serial),
-                Event::Reply(_) | Event::AlarmsCleared | Event::Shutdown => {}
+                Event::Stored(serial) => {
+                    self.update_receipts(|receipts| receipts.part_stored(*serial))
+                }
+                Event::Reply(_) | Event::TryAgain | Event::Shutdown => {}
             }
         }
         events
@@ -174,8 +177,17 @@ impl Client {
             self.broker.shards[shard].send(Command::Batch(batch));
         }
         if wants_receipt {
-            self.receipts.expect(parts, weight);
+            self.update_receipts(|receipts| receipts.expect(parts, weight));
         }
+    }
+
+    /// Keeps the node's total in step.
+    fn update_receipts(&mut self, update: impl FnOnce(&mut Receipts)) {
+        let before = self.receipts.weight();
+        update(&mut self.receipts);
+        self.broker
+            .unstored
+            .fetch_add(self.receipts.weight().wrapping_sub(before), Ordering::Relaxed);
     }
 
     fn request(&mut self, queue: QueueId, request: Request) {
@@ -209,6 +221,7 @@ impl Drop for Client {
             }
         }
         _ = self.count_buffered(self.buffered, 0);
+        self.update_receipts(|receipts| *receipts = Receipts::default());
         self.broker.clients.lock().inboxes.remove(&self.id.0);
     }
 }

@@ -4,6 +4,7 @@ use foldhash::HashSet;
 use leveret_queue::CHUNK_OVERHEAD;
 
 use super::Shard;
+use crate::Broker;
 
 impl Shard {
     /// Looks only after enough has arrived to matter, so the cost per message stays constant.
@@ -41,8 +42,11 @@ impl Shard {
             return;
         }
         unwritten.sort_unstable();
-        for (_, id, first) in unwritten {
-            self.queues.entry(id).and_modify(|hosted| hosted.queue.spill(first, &self.broker.log));
+        let Broker { log, space, .. } = &*self.broker;
+        for (_, id, first) in
+            unwritten.into_iter().take_while(|_| space.has_room_for(log.unsynced_bytes()))
+        {
+            self.queues.entry(id).and_modify(|hosted| hosted.queue.spill(first, log));
         }
     }
 }

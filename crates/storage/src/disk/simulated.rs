@@ -40,6 +40,7 @@ struct Inode {
     cached: Vec<u8>,
     stored: Vec<u8>,
     unsynced: BTreeSet<usize>,
+    unreadable: Option<usize>,
 }
 
 #[derive(Clone, Default)]
@@ -100,6 +101,12 @@ impl SimulatedDisk {
         change(&mut inode.cached);
         inode.stored.clone_from(&inode.cached);
         inode.unsynced.clear();
+    }
+
+    /// Makes every read that covers `offset` fail, until something is written to the file.
+    pub fn break_sector(&self, name: &str, offset: usize) {
+        let state = &mut *self.0.lock();
+        state.inodes[state.names[name]].unreadable = Some(offset);
     }
 
     pub fn contents(&self) -> BTreeMap<String, Vec<u8>> {
@@ -264,7 +271,10 @@ struct SimulatedFile {
 
 fn assert_aligned(bytes: &[u8], offset: u64) {
     let parts = [bytes.as_ptr().addr(), bytes.len(), offset as usize];
-    assert!(parts.iter().all(|part| part % BLOCK == 0), "direct I/O would refuse {parts:?}");
+    assert!(
+        bytes.is_empty() || parts.iter().all(|part| part % BLOCK == 0),
+        "direct I/O would refuse {parts:?}"
+    );
 }
 
 impl DiskFile for SimulatedFile {
@@ -275,6 +285,10 @@ impl DiskFile for SimulatedFile {
     fn read_at(&mut self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         assert_aligned(buffer, offset);
         let state = self.disk.alive()?;
+        let covered = offset as usize..offset as usize + buffer.len();
+        if state.inodes[self.inode].unreadable.is_some_and(|broken| covered.contains(&broken)) {
+            return Err(io::Error::other("I/O error"));
+        }
         io::Read::read(
             &mut state.inodes[self.inode].cached.get(offset as usize..).unwrap_or_default(),
             buffer,
@@ -289,6 +303,7 @@ impl DiskFile for SimulatedFile {
         let inode = &mut state.inodes[self.inode];
         let written =
             io::Write::write(&mut inode.cached.get_mut(offset..).unwrap_or_default(), bytes)?;
+        inode.unreadable = None;
         inode.unsynced.extend((offset..offset + written).step_by(SECTOR));
         grown
     }

@@ -100,10 +100,10 @@ impl Log {
         (span, state.ticket)
     }
 
-    pub fn append_settled(&self, queue: QueueId, words: &[Word]) -> Ticket {
+    pub fn append_settled(&self, queue: QueueId, words: &[Word]) {
         let mut encoded = Vec::with_capacity(size_of_val(words));
         words.iter().for_each(|&word| record::encode_word(word, &mut encoded));
-        self.append_alone(Record::Settled(queue, &encoded))
+        self.append_alone(Record::Settled(queue, &encoded));
     }
 
     pub fn append_topology(&self, command: &[u8]) -> Ticket {

@@ -89,10 +89,11 @@ impl LogWriter {
 
     async fn write(&mut self, taken: &Taken) -> io::Result<()> {
         record::padding(self.buffer.len()).append_to(&mut self.buffer);
-        let digest = record::seal(&mut self.buffer[BATCH_LEN..]);
+        let (id, offset) = (taken.position.file_id(), taken.position.offset);
+        let digest = record::seal(&mut self.buffer[BATCH_LEN..], id, offset + BATCH_LEN as u64);
         let mut header = Vec::with_capacity(BATCH_LEN);
         Record::Batch(Batch { digest, ..taken.header }).write(&mut header);
-        record::seal(&mut header);
+        record::seal(&mut header, id, offset);
         self.buffer[..BATCH_LEN].copy_from_slice(&header);
 
         // The next file must exist before a batch says that the log goes on there.
@@ -100,11 +101,11 @@ impl LogWriter {
             true => Some(self.prepare(taken.position.file + 1).await?),
             false => None,
         };
-        let offset = taken.position.offset;
         persist(&self.log, &self.space, || self.file.write_at(&self.buffer, offset)).await?;
         self.file.sync()?;
         if let Some(next_file) = next_file {
             self.file = next_file;
+            self.space.refresh();
         }
         Ok(())
     }
@@ -116,6 +117,7 @@ impl LogWriter {
             && let Err(error) = self.disk.rename(&FileId::Log(spare).name(), &name)
         {
             tracing::warn!("cannot reuse {}: {error}", FileId::Log(spare));
+            self.log.state.lock().spares.insert(0, spare);
         }
         let mut file = persist(&self.log, &self.space, || {
             let mut file = self.disk.create(&name)?;
@@ -124,7 +126,6 @@ impl LogWriter {
         .await?;
         file.sync()?;
         self.disk.sync_directory()?;
-        self.space.refresh();
         Ok(file)
     }
 

@@ -52,6 +52,7 @@ pub struct Recovery {
     pub damage: Vec<(FileId, Range<u64>)>,
     disk: Arc<dyn Disk>,
     sizes: Sizes,
+    on_damage: OnDamage,
     files: BTreeMap<FileId, u64>,
     slots: Slots,
     mark: LogMark,
@@ -87,6 +88,7 @@ impl Recovery {
             damage: Vec::new(),
             disk,
             sizes,
+            on_damage,
             files,
             slots,
             mark,
@@ -94,7 +96,7 @@ impl Recovery {
             last_batch: None,
         };
         if !recovery.is_new() {
-            recovery.replay(on_damage)?;
+            recovery.replay()?;
         }
         for image in recovery.queues.values_mut() {
             image.persistent.trim();
@@ -121,12 +123,17 @@ impl Recovery {
             disk.sync_directory()?;
         }
         for (file, range) in self.damage.iter().filter(|(file, _)| self.files.contains_key(file)) {
-            loader::set_aside(&*disk, *file, range.clone())?;
+            space.with_room(Claim::Half, || loader::set_aside(&*disk, *file, range.clone()))?;
         }
         self.sync_last_batch(&space)?;
         let mut file = space.with_room(Claim::All, || {
             let mut file = disk.create(&self.end.file_id().name())?;
-            file.allocate(sizes.log_file).map(|()| file)
+            // A batch that did not fit on the disk may have grown the file, at the reserve's cost.
+            let len = sizes.log_file.max(self.end.offset);
+            if file.size()? > len {
+                file.truncate(len)?;
+            }
+            file.allocate(len).map(|()| file)
         })?;
         file.sync()?;
         disk.sync_directory()?;

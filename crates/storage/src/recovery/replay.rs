@@ -15,7 +15,7 @@ use crate::{FileId, QueueImage, Span};
 const READ_AHEAD: usize = 512 << 10;
 
 impl Recovery {
-    pub(super) fn replay(&mut self, on_damage: OnDamage) -> Result<(), RecoveryError> {
+    pub(super) fn replay(&mut self) -> Result<(), RecoveryError> {
         self.end = self.mark.replay_from;
         loop {
             let mut window = self.open_log(self.end.file)?;
@@ -30,7 +30,7 @@ impl Recovery {
             if later.is_none() && self.end >= self.mark.synced_to && size >= self.mark.file_len {
                 break;
             }
-            if on_damage == OnDamage::Refuse {
+            if self.on_damage == OnDamage::Refuse {
                 return Err(RecoveryError::Damaged { file, offset });
             }
             let until = later
@@ -38,13 +38,16 @@ impl Recovery {
                 .map_or(size, |later| later.offset);
             self.damage.push((file, offset..until.max(offset)));
             if let Some(window) = &mut window {
-                self.salvage(window, until)?;
+                window.scan(offset..until, |offset, record| {
+                    self.apply(offset, record);
+                    Ok(())
+                })?;
             }
             let Some(later) = later else { break };
             self.end = later;
         }
         if !self.damage.is_empty() {
-            // New records must not share a span, or a place, with what was salvaged.
+            // Salvaged records may lie beyond the last whole batch.
             self.end = Position::start_of(self.end.file.max(self.mark.synced_to.file) + 1);
         }
         Ok(())
@@ -52,12 +55,14 @@ impl Recovery {
 
     fn open_log(&self, number: u64) -> io::Result<Option<Window>> {
         let file = FileId::Log(number);
-        let open = || Window::new(self.disk.open(&file.name())?, READ_AHEAD);
-        self.files.contains_key(&file).then(open).transpose()
+        let open = || Window::open(&*self.disk, file, READ_AHEAD);
+        let mut window = self.files.contains_key(&file).then(open).transpose()?;
+        window.iter_mut().for_each(|window| window.forgiving = self.on_damage == OnDamage::Salvage);
+        Ok(window)
     }
 
     fn batch_at(&self, window: &mut Window, position: Position) -> io::Result<Option<Batch>> {
-        Ok(match Record::parse(window.bytes(position.offset, BATCH_LEN)?) {
+        Ok(match window.record(position.offset, BATCH_LEN)? {
             Some(Record::Batch(batch))
                 if (batch.salt, batch.file) == (self.mark.salt, position.file) =>
             {
@@ -72,7 +77,12 @@ impl Recovery {
         while let Some(batch) = self.batch_at(window, self.end)? {
             let mut offset = self.end.offset + BATCH_LEN as u64;
             let len = (batch.len as usize).saturating_sub(BATCH_LEN);
-            let Some(records) = record::verified(window.bytes(offset, len)?, batch.digest) else {
+            let Some(records) = record::verified(
+                window.bytes(offset, len)?,
+                self.end.file_id(),
+                offset,
+                batch.digest,
+            ) else {
                 break;
             };
             for record in records {
@@ -102,22 +112,6 @@ impl Recovery {
         Ok(None)
     }
 
-    /// Applies the intact records of the damaged batch at the end.
-    fn salvage(&mut self, window: &mut Window, until: u64) -> io::Result<()> {
-        // A batch that was never written leaves one from the file's last use, which is whole.
-        let stale = matches!(
-            Record::parse(window.bytes(self.end.offset, BATCH_LEN)?),
-            Some(Record::Batch(_))
-        );
-        if stale && self.batch_at(window, self.end)?.is_none() {
-            return Ok(());
-        }
-        window.scan(self.end.offset + BATCH_LEN as u64..until, |offset, record| {
-            self.apply(offset, record);
-            Ok(!matches!(record, Record::Padding(_) | Record::Batch(_)))
-        })
-    }
-
     /// The checkpoint may hold the record's effect already.
     fn apply(&mut self, offset: u64, record: Record<'_>) {
         match record {
@@ -130,11 +124,7 @@ impl Recovery {
                 image.next_seq = of.seqs().end;
                 image.persistent.add(of.seqs());
                 let span = Span::of_record(self.end.file_id(), offset, of, payload);
-                // A later read of the span could not find its way across damage.
-                match self.damage.last() {
-                    Some((file, _)) if *file == span.file => image.persistent.place_apart(span),
-                    _ => image.persistent.place(span, self.sizes),
-                }
+                image.persistent.place(span, self.sizes);
             }
             Record::Settled(id, words) => {
                 if let Some(image) = self.queues.get_mut(&id) {
