@@ -20,6 +20,9 @@ use crate::buffers;
 /// resets it, and the peer might lose the frame that says why.
 const LINGER: Duration = Duration::from_secs(1);
 const MOST_SLICES: usize = 64;
+/// A connection starts on the event loop that accepted it, which saves waking another. Only one
+/// that has shown itself to be busy is worth moving.
+const TURNS_BEFORE_SPREADING: u8 = 64;
 
 pub struct Connection {
     session: Session,
@@ -28,6 +31,8 @@ pub struct Connection {
     taken: usize,
     timer: Option<(Duration, Pin<Box<Sleep>>)>,
     event_loops: Arc<[Handle]>,
+    /// The turns to go, and the shard that it then moves to unless its traffic has chosen one.
+    spread_to: Option<(u8, usize)>,
     _socket_permit: OwnedSemaphorePermit,
 }
 
@@ -41,34 +46,42 @@ impl Connection {
     pub fn new(
         session: Session,
         event_loops: Arc<[Handle]>,
+        spread_to: usize,
         permit: OwnedSemaphorePermit,
     ) -> Box<Self> {
+        let spread_to = Some((TURNS_BEFORE_SPREADING, spread_to));
         Box::new(Self {
             session,
             input: Vec::new(),
             taken: 0,
             timer: None,
             event_loops,
+            spread_to,
             _socket_permit: permit,
         })
     }
 
-    pub fn start(self: Box<Self>, stream: std::net::TcpStream, shard: usize) {
+    /// `stream` is called on the shard's event loop, which the socket must be registered with.
+    pub fn start(
+        self: Box<Self>,
+        shard: usize,
+        stream: impl FnOnce() -> io::Result<TcpStream> + Send + 'static,
+    ) {
         self.event_loops[shard].clone().spawn(async move {
-            if let Err(error) = self.run(stream, shard).await {
+            if let Err(error) = async { self.run(stream()?, shard).await }.await {
                 tracing::debug!("a connection ended: {error}");
             }
         });
     }
 
-    async fn run(mut self: Box<Self>, stream: std::net::TcpStream, shard: usize) -> io::Result<()> {
-        let mut stream = TcpStream::from_std(stream)?;
+    async fn run(mut self: Box<Self>, mut stream: TcpStream, shard: usize) -> io::Result<()> {
         loop {
             match poll_fn(|cx| self.poll_turn(&mut stream, shard, cx)).await? {
                 Next::AnotherTurn => tokio::task::yield_now().await,
                 Next::Move(other) => {
                     self.timer = None;
-                    self.start(stream.into_std()?, other);
+                    let stream = stream.into_std()?;
+                    self.start(other, || TcpStream::from_std(stream));
                     return Ok(());
                 }
                 Next::Close => {
@@ -101,8 +114,7 @@ impl Connection {
         if self.session.is_finished() {
             return Poll::Ready(Ok(Next::Close));
         }
-        if let Some(other) = self.session.preferred_shard().filter(|&preferred| preferred != shard)
-        {
+        if let Some(other) = self.wanted_shard().filter(|&wanted| wanted != shard) {
             return Poll::Ready(Ok(Next::Move(other)));
         }
         match self.session.stall() {
@@ -112,6 +124,15 @@ impl Connection {
             Some(Stall::Output | Stall::Broker) => return Poll::Pending,
         }
         Poll::Ready(Ok(Next::AnotherTurn))
+    }
+
+    fn wanted_shard(&mut self) -> Option<usize> {
+        let preferred = self.session.preferred_shard();
+        let due = self.spread_to.take_if(|(turns, _)| {
+            *turns -= 1;
+            *turns == 0 || preferred.is_some()
+        });
+        preferred.or(due.map(|(_, shard)| shard))
     }
 
     fn work(&mut self, stream: &mut TcpStream, cx: &mut Context<'_>) -> io::Result<()> {

@@ -12,6 +12,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 
 use crate::connection::Connection;
 
@@ -20,7 +21,7 @@ const RESERVED_DESCRIPTORS: u64 = 128;
 const RESERVED_PER_SHARD: u64 = 8;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-pub fn bind(address: SocketAddr, options: TcpOptions) -> anyhow::Result<TcpListener> {
+pub fn bind(address: SocketAddr, options: TcpOptions) -> anyhow::Result<std::net::TcpListener> {
     let bound = match listen(address, options) {
         // `[::]` means every interface, also on a machine without IPv6.
         Err(error)
@@ -36,7 +37,7 @@ pub fn bind(address: SocketAddr, options: TcpOptions) -> anyhow::Result<TcpListe
 }
 
 /// Accepted sockets inherit the options.
-fn listen(address: SocketAddr, options: TcpOptions) -> io::Result<TcpListener> {
+fn listen(address: SocketAddr, options: TcpOptions) -> io::Result<std::net::TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
@@ -49,7 +50,7 @@ fn listen(address: SocketAddr, options: TcpOptions) -> io::Result<TcpListener> {
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
     socket.listen(options.backlog.try_into().unwrap_or(i32::MAX))?;
-    TcpListener::from_std(socket.into())
+    Ok(socket.into())
 }
 
 /// Raises the limit on open files as far as allowed, and returns a permit for each socket it fits.
@@ -59,21 +60,34 @@ pub fn socket_permits(shards: usize) -> Arc<Semaphore> {
     Arc::new(Semaphore::new((limit - reserved) as usize))
 }
 
-pub async fn accept(
+/// Accepts connections on the first event loop, until the task is aborted.
+pub fn spawn_acceptor(
+    tasks: &mut JoinSet<()>,
+    listener: std::net::TcpListener,
+    endpoint: Arc<Endpoint>,
+    event_loops: Arc<[Handle]>,
+    permits: Arc<Semaphore>,
+) -> io::Result<()> {
+    let first = event_loops[0].clone();
+    let _entered = first.enter();
+    tasks.spawn(accept(TcpListener::from_std(listener)?, endpoint, event_loops, permits));
+    Ok(())
+}
+
+async fn accept(
     listener: TcpListener,
     endpoint: Arc<Endpoint>,
     event_loops: Arc<[Handle]>,
     permits: Arc<Semaphore>,
 ) {
-    for shard in (0..event_loops.len()).cycle() {
-        match listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
+    for spread_to in (0..event_loops.len()).cycle() {
+        match listener.accept().await {
             Ok((stream, peer)) => match permits.clone().try_acquire_owned() {
-                Ok(permit) => Connection::new(
-                    Session::new(endpoint.clone(), peer),
-                    event_loops.clone(),
-                    permit,
-                )
-                .start(stream, shard),
+                Ok(permit) => {
+                    let session = Session::new(endpoint.clone(), peer);
+                    Connection::new(session, event_loops.clone(), spread_to, permit)
+                        .start(0, || Ok(stream));
+                }
                 Err(_) => {
                     tracing::warn!(%peer, "refusing a connection: the limit on open files is reached")
                 }

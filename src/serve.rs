@@ -45,12 +45,14 @@ async fn serve(args: &node::Args, config: &Config) -> anyhow::Result<()> {
     let (mut acceptors, mut banner) = (JoinSet::new(), String::new());
     for listener in bound {
         banner += &format!("AMQP 0-9-1 listening on {}\n", listener.local_addr()?);
-        acceptors.spawn(listeners::accept(
+        let event_loops = threads.event_loops.clone();
+        listeners::spawn_acceptor(
+            &mut acceptors,
             listener,
             endpoint.clone(),
-            threads.event_loops.clone(),
+            event_loops,
             permits.clone(),
-        ));
+        )?;
     }
     // Nobody reading the output is no reason to stop.
     _ = writeln!(io::stdout(), "{banner}Data in {}\nLeveret is ready", args.data_dir()?.display());

@@ -144,7 +144,9 @@ fn damage_behind_the_checkpoint_is_set_aside_and_everything_else_is_delivered() 
     disk.tamper(segment, |bytes| bytes[offset] ^= 1);
     let found = bodies(&mut Node::start(&disk, 0).unwrap(), "q");
     let lost = Vec::from_iter((0..180).filter(|&index| !found.contains(&body(index))));
-    assert!(lost.contains(&10) && lost.iter().all(|index| index / 3 == 3), "{lost:?}");
+    // A segment's record joins neighbouring messages, up to a span of them.
+    let lost_bytes = (lost[lost.len() - 1] - lost[0] + 1) * body(0).len();
+    assert!(lost.contains(&10) && lost_bytes <= settings().sizes.span as usize, "{lost:?}");
     let kept = disk.contents().into_keys().find(|name| name.starts_with("damaged-")).unwrap();
     assert!(position(&disk, &kept, &body(10)[1..]).is_some());
 

@@ -248,14 +248,17 @@ pub fn run(node: &mut Node, ledger: &mut Ledger, rounds: usize) {
         }
     }
     // After a fault too: whatever the broker would still say, its clients hear.
+    let mut alarmed = false;
     for _ in 0..3 {
         node.broker.tick(false);
+        // An alarm that clears after this tick frees its publishers only at the next.
+        alarmed = node.broker.alarm().is_some();
         while actors
             .iter_mut()
             .fold(node.step(), |busy, actor| actor.turn(ledger, &mut node.rng) | busy)
         {}
     }
-    if node.is_up() && node.broker.alarm().is_none() {
+    if node.is_up() && !alarmed && node.broker.alarm().is_none() {
         ledger.trust_acks();
         let waiting = actors.iter().filter(|actor| {
             actor.is_waiting() && !(actor.blocked && node.disk.free_space().unwrap() < LOG_FILE * 4)

@@ -9,15 +9,12 @@ use leveret_message::Run;
 
 use crate::block_buffer::{BLOCK, BlockBuffer};
 use crate::disk::Disk;
-use crate::record::{Payload, Record};
+use crate::record::{JOINED_RUN, Payload, Record};
 use crate::window::Window;
 use crate::{FileId, ShelfId, Span};
 
 /// Linked runs tend to follow each other, so one read serves many links.
 pub(crate) const LINK_READ_AHEAD: usize = 64 << 10;
-
-/// Short runs are joined up to this length, since each run costs memory and a hand-off.
-const JOINED_RUN: usize = 16 << 10;
 
 /// Runs, each with the sequence number of its first message.
 pub type Loaded = Vec<(u64, Run)>;

@@ -180,6 +180,19 @@ impl<'a> Record<'a> {
     }
 }
 
+/// Short runs are joined up to this length, since each run costs memory and a hand-off.
+pub const JOINED_RUN: usize = 16 << 10;
+
+/// Adds `count` messages to the unsealed `messages` record that ends `records` and starts at `start`.
+pub fn extend_run(records: &mut Vec<u8>, start: usize, run: &[u8], count: u32) {
+    records.extend_from_slice(run);
+    for (at, added) in [(start, run.len() as u32), (start + HEADER_LEN + 16, count)] {
+        if let Some(field) = records[at..].first_chunk_mut() {
+            *field = (u32::from_be_bytes(*field) + added).to_be_bytes();
+        }
+    }
+}
+
 /// The length in the header that starts `bytes`, which damage may have changed.
 pub fn claimed_len(bytes: &[u8]) -> Option<usize> {
     Some(u32::from_be_bytes(*bytes.first_chunk()?) as usize).filter(|&len| len >= HEADER_LEN)

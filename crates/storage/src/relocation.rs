@@ -13,7 +13,7 @@ use leveret_message::Messages;
 use crate::disk::Disk;
 use crate::loader::LINK_READ_AHEAD;
 use crate::record::{Enqueued, Payload, Record, Target};
-use crate::segment::SegmentWriter;
+use crate::segment::{Page, SegmentWriter};
 use crate::window::{Unreadable, Window};
 use crate::{FileId, QueueId, Shelf, ShelfId, Sizes, Space, Span, usage};
 
@@ -41,15 +41,9 @@ pub enum RelocationError {
 struct Mover<'a> {
     shelf: &'a Shelf,
     live_bytes: u64,
+    cursor: usize,
     page: Option<Page>,
     moved: Vec<Span>,
-}
-
-/// Records that will be written side by side, as one span.
-struct Page {
-    records: Vec<u8>,
-    span: Span,
-    has_links: bool,
 }
 
 /// A file that is being read.
@@ -70,7 +64,7 @@ struct Origin {
 #[derive(Default)]
 struct SharedRun {
     copied_messages: u64,
-    written: Option<Target>,
+    written: Option<(FileId, Target)>,
 }
 
 impl Source {
@@ -118,7 +112,8 @@ impl<'a> Job<'a> {
                     FileId::Segment(_) => in_segments.push((id, shelf, span)),
                     FileId::Log(_) => in_logs.entry(span.file).or_default().push((shelf, span)),
                 }
-                let mover = Mover { shelf, live_bytes: 0, page: None, moved: Vec::new() };
+                let mover =
+                    Mover { shelf, live_bytes: 0, cursor: 0, page: None, moved: Vec::new() };
                 self.movers.entry(id).or_insert(mover).live_bytes += usage::live_bytes(shelf, span);
             }
         }
@@ -194,15 +189,20 @@ impl<'a> Job<'a> {
         of: Enqueued,
         payload: Payload<'_>,
     ) -> io::Result<u64> {
-        let Some(shelf) = self.movers.get(&of.shelf).map(|mover| mover.shelf) else { return Ok(0) };
-        let home = shelf.live().first_in(of.seqs()).and_then(|seq| shelf.span_of(seq));
+        let Some(&mut Mover { shelf, ref mut cursor, .. }) = self.movers.get_mut(&of.shelf) else {
+            return Ok(0);
+        };
+        let home = shelf.live().first_in(of.seqs()).and_then(|seq| shelf.span_near(seq, cursor));
         if !home.is_some_and(|span| span.file == from.file && span.extent().contains(&offset)) {
             return Ok(0);
         }
         let live_count = shelf.live().count_in(of.seqs());
         let origin = if let Payload::Link(target) = payload { target.offset } else { offset };
         let mut shared = of.shared.then(|| from.shared_runs.entry(origin).or_default());
-        if let Some(target) = shared.as_ref().and_then(|shared| shared.written) {
+        let current = self.outputs.get(&NOBODY).map(SegmentWriter::id);
+        if let Some((file, target)) = shared.as_ref().and_then(|shared| shared.written)
+            && Some(file) == current
+        {
             return self.add(of, Payload::Link(target), live_count).map(|()| live_count);
         }
         let run = match payload {
@@ -215,9 +215,10 @@ impl<'a> Job<'a> {
             shared.filter(|shared| shared.copied_messages * 2 > u64::from(of.count))
         {
             let record = Record::Messages(Enqueued { shelf: NOBODY, ..of }, Payload::Run(run));
-            let offset = self.output(NOBODY)?.append(record.len(), |out| record.write(out))?;
+            let output = self.output(NOBODY)?;
+            let offset = output.append_record(record)?;
             let target = Target { offset, len: record.len() as u32 };
-            shared.written = Some(target);
+            shared.written = Some((output.id(), target));
             self.shared_bytes += u64::from(target.len);
             return self.add(of, Payload::Link(target), live_count).map(|()| live_count);
         }
@@ -234,22 +235,15 @@ impl<'a> Job<'a> {
 
     fn add(&mut self, of: Enqueued, payload: Payload<'_>, live_count: u64) -> io::Result<()> {
         let Some(mover) = self.movers.get_mut(&of.shelf) else { return Ok(()) };
-        let at = |offset: usize| Span {
-            count: live_count as u32,
-            ..Span::of_record(FileId::Segment(0), offset as u64, of, payload)
-        };
-        let full = mover.page.take_if(|page| {
-            !page.span.absorb(&at(page.records.len()), mover.shelf.live(), self.sizes)
-        });
-        let page = mover.page.get_or_insert_with(|| Page {
-            records: Vec::new(),
-            span: at(0),
-            has_links: false,
-        });
-        let record = Record::Messages(of, payload);
-        record.write(&mut page.records);
-        page.has_links |= matches!(payload, Payload::Link(_));
-        self.paged_bytes += record.len();
+        let before = mover.page.as_ref().map_or(0, Page::len);
+        let added = mover
+            .page
+            .as_mut()
+            .is_some_and(|page| page.add(of, payload, live_count, mover.shelf.live(), self.sizes));
+        let full =
+            if added { None } else { mover.page.replace(Page::new(of, payload, live_count)) };
+        self.paged_bytes +=
+            mover.page.as_ref().map_or(0, Page::len) - if added { before } else { 0 };
         if let Some(full) = full {
             self.write_page(of.shelf, full)?;
         }
@@ -259,10 +253,12 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
+    /// Also ends the shared segment, so that each is in order of queue and a merge reads it straight
+    /// through.
     fn write_all_pages(&mut self) -> io::Result<()> {
-        Vec::from_iter(self.movers.keys().copied())
-            .into_iter()
-            .try_for_each(|id| self.write_open_page(id))
+        let ids = Vec::from_iter(self.movers.keys().copied());
+        ids.into_iter().try_for_each(|id| self.write_open_page(id))?;
+        self.outputs.remove(&NOBODY).map_or(Ok(()), SegmentWriter::finish)
     }
 
     fn write_open_page(&mut self, id: ShelfId) -> io::Result<()> {
@@ -270,18 +266,13 @@ impl<'a> Job<'a> {
         page.map_or(Ok(()), |page| self.write_page(id, page))
     }
 
-    fn write_page(
-        &mut self,
-        id: ShelfId,
-        Page { records, span, has_links }: Page,
-    ) -> io::Result<()> {
+    fn write_page(&mut self, id: ShelfId, page: Page) -> io::Result<()> {
+        self.paged_bytes -= page.len();
         let large =
             self.movers.get(&id).is_some_and(|mover| mover.live_bytes >= self.sizes.log_file / 4);
-        let output = self.output(if large && !has_links { id } else { NOBODY })?;
-        let offset = output.append(records.len(), |out| out.extend_from_slice(&records))?;
-        let span = Span { file: output.id, offset, ..span };
+        let span =
+            self.output(if large && !page.has_links() { id } else { NOBODY })?.append_page(page)?;
         self.movers.entry(id).and_modify(|mover| mover.moved.push(span));
-        self.paged_bytes -= records.len();
         Ok(())
     }
 

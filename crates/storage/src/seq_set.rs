@@ -179,7 +179,17 @@ impl SeqSet {
         self.words_in(0..u64::MAX)
     }
 
+    /// The members within `range`, if it lies in one word, which is cheaper than iterating.
+    #[inline]
+    fn within_word(&self, range: &Range<u64>) -> Option<Word> {
+        let mut words = Word::covering(range.clone());
+        words.next().filter(|_| words.next().is_none()).map(|word| self.intersect(word))
+    }
+
     pub fn count_in(&self, range: Range<u64>) -> u64 {
+        if let Some(word) = self.within_word(&range) {
+            return word.count();
+        }
         self.words_in(range).map(Word::count).sum()
     }
 
@@ -188,7 +198,8 @@ impl SeqSet {
     }
 
     pub fn first_in(&self, range: Range<u64>) -> Option<u64> {
-        self.words_in(range).next().map(|word| word.bounds().start)
+        let word = self.within_word(&range).or_else(|| self.words_in(range).next());
+        word.filter(|word| word.bits != 0).map(|word| word.bounds().start)
     }
 
     /// The first unbroken stretch of members within `range`.

@@ -115,11 +115,24 @@ impl Shelf {
     }
 
     fn index_after(&self, seq: u64) -> usize {
+        // Nearly always the answer, and with many queues a search misses the cache at every step.
+        if self.spans.back().is_none_or(|last| last.seqs.start <= seq) {
+            return self.spans.len();
+        }
         self.spans.partition_point(|span| span.seqs.start <= seq)
     }
 
     pub fn span_of(&self, seq: u64) -> Option<&Span> {
         self.spans.get(self.index_after(seq).checked_sub(1)?).filter(|span| seq < span.seqs.end)
+    }
+
+    /// Like [`Self::span_of`], and quick when `cursor` is kept across calls in rising order.
+    pub(crate) fn span_near(&self, seq: u64, cursor: &mut usize) -> Option<&Span> {
+        let holds =
+            |index: &usize| self.spans.get(*index).is_some_and(|span| span.seqs.contains(&seq));
+        let searched = std::iter::once_with(|| self.index_after(seq).wrapping_sub(1));
+        *cursor = (*cursor..*cursor + 2).chain(searched).find(holds)?;
+        self.spans.get(*cursor)
     }
 
     /// Forgets the spans that hold nothing live, so that their files can go.

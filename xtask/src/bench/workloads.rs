@@ -153,7 +153,7 @@ pub const ROWS: &[Row] = &[
     Row {
         name: "backlog-1000-queues",
         scenario: Backlog(&[]),
-        options: "--size 100 --persistent --confirm 10000 --timeout 300 --count 1000000 \
+        options: "--size 100 --persistent --confirm 10000 --timeout 300 \
                   --queues 1000 --consumers 10 --ack 100",
         targets: &[],
     },
