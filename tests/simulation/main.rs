@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod chaos;
 mod crashes;
 mod damage;
 mod fairness;

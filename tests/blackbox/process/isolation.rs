@@ -181,3 +181,29 @@ fn chained_wildcards_do_not_stall_routing() {
     assert!(client.confirmed(publish("amq.topic", &format!("{key}b"), "")));
     scene.assert_unharmed(BUFFERS_MIB);
 }
+
+#[test]
+fn a_reply_to_many_callers_is_held_once() {
+    let mut scene = Scene::new();
+    let mut client = scene.server.connect();
+    let callers =
+        (0..500).map(|index| format!("amq.rabbitmq.reply-to.{index:022}").as_str().field());
+    let reply =
+        publish("", "", vec![0; 1 << 20]).headers(table! { "CC" => Vec::from_iter(callers) });
+    client.call(tx::Select {});
+    client.send(reply);
+    client.sync();
+    scene.assert_unharmed(BUFFERS_MIB);
+}
+
+#[test]
+fn a_transaction_that_outgrows_its_limit_closes_only_its_channel() {
+    let mut scene = Scene::new();
+    let mut client = scene.server.connect();
+    client.call(tx::Select {});
+    let message = publish("", "bystander", vec![0; 1 << 20]).bytes();
+    (0..FLOOD_MIB).for_each(|_| assert!(client.offer(&message)));
+    let text = "unfinished messages and uncommitted transactions exceed 268435456 bytes on this connection";
+    assert_eq!(client.refusal(), refusal(406, text, (60, 40)));
+    scene.assert_unharmed(FLOOD_MIB as u64);
+}
