@@ -9,19 +9,11 @@ use leveret_storage::{Keeper, QueueImage, Relocation, Survey};
 use leveret_topology::Topology;
 
 use crate::Broker;
-use crate::loading::Errand;
-use crate::shard::Command;
+use crate::mail::{Command, Errand, Note};
 
 /// Ticks between checkpoints while the log grows slowly, and while the disk is short of space.
 const TICKS_USUALLY: u32 = 12;
 const TICKS_WHEN_LOW: u32 = 1;
-
-pub(crate) enum Note {
-    Tick,
-    /// One shard's answer to [`Command::Survey`].
-    Images(Vec<QueueImage>),
-    Stop,
-}
 
 pub(crate) struct Checkpoints {
     broker: Arc<Broker>,

@@ -12,6 +12,7 @@ mod definitions;
 mod gate;
 mod inbox;
 mod loading;
+mod mail;
 mod mailbox;
 mod names;
 mod node;

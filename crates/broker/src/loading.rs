@@ -2,17 +2,10 @@
 
 use std::sync::Arc;
 
-use leveret_queue::LoadRequest;
-use leveret_storage::{Loader, Span};
+use leveret_storage::Loader;
 
 use crate::Broker;
-use crate::shard::Command;
-
-pub(crate) enum Errand {
-    Load(LoadRequest),
-    SetAside(Span),
-    Stop,
-}
+use crate::mail::{Command, Errand};
 
 /// Blocks on I/O.
 pub(crate) async fn run(broker: Arc<Broker>, shard: usize, loader: Loader) {

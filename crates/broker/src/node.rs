@@ -8,13 +8,11 @@ use leveret_queue::ConsumerId;
 use leveret_storage::{Log, Space};
 use parking_lot::{Mutex, RwLock};
 
-use crate::checkpoints::Note;
 use crate::definitions::Definitions;
 use crate::gate::Gate;
 use crate::inbox::Inbox;
-use crate::loading::Errand;
+use crate::mail::{Command, Errand, Note};
 use crate::mailbox::Mailbox;
-use crate::shard::Command;
 use crate::{Event, QueueId, Settings};
 
 /// Why publishers must wait.

@@ -250,7 +250,9 @@ impl Connection {
     #[cold]
     fn set_blocked(&mut self, alarm: Option<Alarm>, output: &mut Output) {
         self.blocked = alarm.is_some();
-        tracing::info!(peer = %self.peer, ?alarm, blocked = self.blocked, "a publisher's state changed");
+        if let Some(alarm) = alarm {
+            tracing::info!(peer = %self.peer, "{alarm}: a publisher is blocked");
+        }
         match alarm.map(|alarm| alarm.to_string()) {
             _ if !self.agreement.hears_blocked => {}
             Some(reason) => {

@@ -9,7 +9,7 @@ use smallvec::smallvec;
 
 use super::Client;
 use crate::gate::Gate;
-use crate::shard::{Command, Request, Settlement};
+use crate::mail::{Command, Request, Settlement};
 use crate::{ConsumerId, Delivery, Held, Outcome, QueueId, Refusal, Source, Terms};
 
 const UNLIMITED: i64 = i64::MAX / 2;

@@ -9,7 +9,7 @@ use leveret_topology::{
 };
 
 use super::Client;
-use crate::shard::{Command, Request};
+use crate::mail::{Command, Request};
 use crate::{ExchangeSpec, Name, QueueId, Refusal, RefusalKind, Reply, random_name};
 
 /// A queue that was declared or looked up.

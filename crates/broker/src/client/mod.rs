@@ -31,7 +31,7 @@ use self::outgoing::Outgoing;
 use self::publish::Router;
 use self::receipts::Receipts;
 use crate::inbox::{Inbox, output_cost};
-use crate::shard::{Batch, Command, Request, Settlement};
+use crate::mail::{Batch, Command, Request, Settlement};
 use crate::{Broker, ConsumerId, Event, Name, QueueId, Refusal, RefusalKind, Reply, User};
 
 /// Dropping it cancels its consumers and deletes its exclusive queues. Messages that it has passed

@@ -10,7 +10,7 @@ use leveret_storage::Parcel;
 use smallvec::SmallVec;
 
 use crate::QueueId;
-use crate::shard::Publish;
+use crate::mail::Publish;
 
 /// A run is freed, skipped through and read back as a whole, so it stays modest.
 const RUN_BYTES: usize = 64 << 10;

@@ -1,7 +1,6 @@
 //! A shard: the queues of one event loop. It takes every waiting command, and only then delivers
 //! and wakes the log, so that the busier it is, the larger its batches.
 
-mod command;
 mod memory;
 mod requests;
 
@@ -10,15 +9,13 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-pub(crate) use command::{Batch, Command, Publish, Request, Settlement};
 use foldhash::HashMap;
 use leveret_queue::{LoadRequest, Queue};
 use leveret_storage::{Loaded, QueueImage, Ticket};
 use leveret_topology::QueueSpec;
 
-use crate::checkpoints::Note;
 use crate::inbox::{Inbox, Link};
-use crate::loading::Errand;
+use crate::mail::{Batch, Command, Errand, Note, Publish, Settlement};
 use crate::{Broker, Event, QueueId, Reply};
 
 struct Hosted {

@@ -6,8 +6,9 @@ use leveret_queue::ExclusiveUse;
 use leveret_storage::Ticket;
 use leveret_topology::{Command, Resource};
 
-use super::{Request, Shard, touch};
+use super::{Shard, touch};
 use crate::inbox::{Inbox, Link};
+use crate::mail::Request;
 use crate::{ConsumerId, Event, QueueId, Refusal, RefusalKind, Reply, Source};
 
 impl Shard {

@@ -2,6 +2,7 @@
 
 mod bindings;
 pub(crate) mod headers;
+mod targets;
 mod topic;
 
 pub(crate) use bindings::Bindings;

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::MAX_STEPS;
-use super::bindings::Targets;
+use super::targets::Targets;
 use crate::Destination;
 
 type Word = SmallVec<[u8; 16]>;

@@ -1,10 +1,9 @@
-//! What a shard is asked to do. Its mailbox keeps one order for all senders, so whatever was sent
-//! before a client saw an answer happens before whatever that client causes next.
+//! What the workers are sent.
 
 use std::sync::Arc;
 
 use leveret_queue::{LoadRequest, Outcome, Terms};
-use leveret_storage::{Hold, Loaded, Parcel, Relocation, Ticket, Word};
+use leveret_storage::{Hold, Loaded, Parcel, QueueImage, Relocation, Span, Ticket, Word};
 use leveret_topology::QueueSpec;
 use smallvec::SmallVec;
 
@@ -12,6 +11,8 @@ use crate::gate::Gate;
 use crate::inbox::Inbox;
 use crate::{ConsumerId, QueueId, Serial, Source};
 
+/// For a shard. Its mailbox keeps one order for all senders, so whatever was sent before a client
+/// saw an answer happens before whatever that client causes next.
 pub(crate) enum Command {
     Batch(Batch),
     Request(QueueId, Request, Arc<Inbox>),
@@ -68,4 +69,19 @@ pub(crate) struct Settlement {
     pub source: Source,
     pub outcome: Outcome,
     pub words: SmallVec<[Word; 2]>,
+}
+
+/// For a shard's loader.
+pub(crate) enum Errand {
+    Load(LoadRequest),
+    SetAside(Span),
+    Stop,
+}
+
+/// For the worker that writes checkpoints.
+pub(crate) enum Note {
+    Tick,
+    /// One shard's answer to [`Command::Survey`].
+    Images(Vec<QueueImage>),
+    Stop,
 }
