@@ -140,8 +140,9 @@ impl Connection {
         if self.session.stall().is_some() || self.read(stream, cx)? {
             self.taken += self.session.feed(&self.input[self.taken..]);
         }
-        self.keep_time(cx);
-        self.write(stream, cx)
+        // The peer's answer goes first: setting a timer may cost a system call.
+        self.write(stream, cx)?;
+        if self.keep_time(cx) { self.write(stream, cx) } else { Ok(()) }
     }
 
     /// Returns whether anything arrived.
@@ -176,18 +177,21 @@ impl Connection {
         Ok(())
     }
 
-    fn keep_time(&mut self, cx: &mut Context<'_>) {
+    /// Returns whether the session had a tick.
+    fn keep_time(&mut self, cx: &mut Context<'_>) -> bool {
+        let mut ticked = false;
         loop {
             let wanted = self.session.tick_interval();
             if self.timer.as_ref().map(|(interval, _)| *interval) != wanted {
                 self.timer = wanted.map(|interval| (interval, Box::pin(sleep(interval))));
             }
-            let Some((interval, timer)) = &mut self.timer else { return };
+            let Some((interval, timer)) = &mut self.timer else { return ticked };
             if timer.as_mut().poll(cx).is_pending() {
-                return;
+                return ticked;
             }
             timer.as_mut().reset(Instant::now() + *interval);
             self.session.tick();
+            ticked = true;
         }
     }
 }

@@ -19,6 +19,7 @@ use crate::connection::Connection;
 /// Descriptors that connections may not take, so that storage can always open its files.
 const RESERVED_DESCRIPTORS: u64 = 128;
 const RESERVED_PER_SHARD: u64 = 8;
+const PREPARED_DESCRIPTORS: u64 = 1 << 16;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub fn bind(address: SocketAddr, options: TcpOptions) -> anyhow::Result<std::net::TcpListener> {
@@ -54,8 +55,12 @@ fn listen(address: SocketAddr, options: TcpOptions) -> io::Result<std::net::TcpL
 }
 
 /// Raises the limit on open files as far as allowed, and returns a permit for each socket it fits.
+/// Call it before any thread is started.
 pub fn socket_permits(shards: usize) -> Arc<Semaphore> {
     let limit = rlimit::increase_nofile_limit(1 << 24).unwrap_or(1024);
+    // With several threads, each doubling of Linux's table of descriptors stalls the one that
+    // accepts for tens of milliseconds. Opening a high one now grows it for free.
+    _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), limit.min(PREPARED_DESCRIPTORS) as i32 - 1);
     let reserved = (RESERVED_DESCRIPTORS + RESERVED_PER_SHARD * shards as u64).min(limit / 2);
     Arc::new(Semaphore::new((limit - reserved) as usize))
 }

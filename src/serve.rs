@@ -37,10 +37,10 @@ async fn serve(args: &node::Args, config: &Config) -> anyhow::Result<()> {
         args.open(config, &memory, OnDamage::Refuse)?;
     tracing::info!(queues, messages, "recovered");
     broker.tick(memory.is_short());
+    let permits = listeners::socket_permits(workers.shards.len());
     let mut threads = Threads::start(workers)?;
 
     let endpoint = Arc::new(Endpoint::new(broker.clone(), node::amqp_options(config)));
-    let permits = listeners::socket_permits(threads.event_loops.len());
     let all_permits = permits.available_permits() as u32;
     let (mut acceptors, mut banner) = (JoinSet::new(), String::new());
     for listener in bound {

@@ -53,6 +53,8 @@ impl Trial<'_> {
         let mut files = getrlimit(Resource::Nofile);
         files.current = files.maximum;
         setrlimit(Resource::Nofile, files).context("cannot raise the limit on open files")?;
+        // Growing this process's table of descriptors is slow, and not the broker's doing.
+        _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), count as i32 + 100);
 
         let clients = self.record_cost("open all", count, |broker| {
             (0..count).map(|_| interrupt::check().and(broker.connect())).collect::<Result<Vec<_>>>()
