@@ -118,9 +118,16 @@ impl Node {
 
     /// Gives one woken worker its turn, and returns whether there was one.
     pub fn step(&mut self) -> bool {
-        let woken = Vec::from_iter(
-            (0..self.tasks.len()).filter(|&index| self.tasks[index].woken.is_raised()),
-        );
+        self.step_among(self.tasks.len())
+    }
+
+    /// Runs the shards, which come first, while the disk's workers stand still.
+    pub fn step_shards(&mut self) {
+        while self.step_among(settings().shards) {}
+    }
+
+    fn step_among(&mut self, count: usize) -> bool {
+        let woken = Vec::from_iter((0..count).filter(|&index| self.tasks[index].woken.is_raised()));
         let Some(index) = self.rng.choice(woken) else { return false };
         let task = &mut self.tasks[index];
         if self.rng.f64() < task.haste

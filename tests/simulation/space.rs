@@ -1,7 +1,7 @@
 //! What the disk and the alarms do as backlogs come and go.
 
 use leveret_amqp091_codec::Method;
-use leveret_broker::Settings;
+use leveret_broker::{Settings, Windows};
 use leveret_storage::disk::SimulatedDisk;
 use leveret_storage::{OnDamage, Sizes};
 
@@ -264,4 +264,43 @@ fn short_spans_of_many_interleaved_queues_are_merged() {
     let expected =
         (0..60).flat_map(|index| [body(index)[..100].to_vec(), body(index)[..200].to_vec()]);
     assert!(drain(&mut node, "q42").into_iter().map(|message| message.body).eq(expected));
+}
+
+#[test]
+fn a_read_that_partly_overlaps_a_cached_run_loses_nothing() {
+    // An idle queue keeps its first four persistent messages in memory, but not a fifth.
+    let windows = Windows { idle: 64 * 3500, unsettled: 1 << 20, ..Windows::default() };
+    let settings = Settings { windows, memory_watermark: u64::MAX, ..settings() };
+    let mut node =
+        Node::start_with(&SimulatedDisk::default(), 0, settings, OnDamage::Refuse).unwrap();
+    let mut peer = Peer::connect(&node);
+    peer.declare("q", false);
+    peer.send(Method::TxSelect);
+    for run in [0..4, 4..5] {
+        run.for_each(|index| peer.publish("", "q", true, &body(index)));
+        peer.send(Method::TxCommit);
+        peer.finish(&mut node);
+    }
+    let get = Method::BasicGet { queue: b"q", no_ack: false };
+    let mut holder = Peer::connect(&node);
+    (0..3).for_each(|_| holder.send(get));
+    holder.send(Method::BasicAck { delivery_tag: 3, multiple: false });
+    holder.finish(&mut node);
+    // Compaction splits the first run at the settled message, and joins its end to the second.
+    for _ in 0..20 {
+        peer.declare(&format!("filler{}", node.disk.counts().steps), false);
+        peer.finish(&mut node);
+    }
+    node.pass_ticks(50);
+    let mut other = Peer::connect(&node);
+    other.send(get);
+    other.finish(&mut node);
+    // The fifth is asked for while the first two are held, and they return before the read ends.
+    other.send(get);
+    while other.turn(&mut node.rng) {}
+    node.step_shards();
+    drop(holder);
+    other.finish(&mut node);
+    drop(other);
+    assert!(holds_in_order(&mut node, "q", [0, 1, 3, 4].into_iter()));
 }

@@ -299,5 +299,10 @@ pub fn audit(node: &mut Node, mut ledger: Ledger) -> Vec<String> {
             }
         }
     }
+    let set_aside =
+        node.disk.list().unwrap().into_iter().filter(|(name, _)| name.starts_with("damaged-"));
+    ledger
+        .violations
+        .extend(set_aside.map(|(name, _)| format!("{name} holds data that was not damaged")));
     ledger.close()
 }

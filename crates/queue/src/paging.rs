@@ -70,28 +70,37 @@ impl<O: Outlet> Queue<O> {
     /// are discarded, so that the queue can go on.
     pub fn loaded(&mut self, request: &LoadRequest, runs: Loaded, log: &Log) -> u64 {
         self.paging = Paging { loading: false, last_loaded: Some(request.span.seqs.clone()) };
+        // Only what the read itself lacks can be lost. What is merely not cached is read again.
+        let (mut lost, mut from) = (Vec::new(), request.span.seqs.start);
+        for (first, run) in &runs {
+            self.find_lost(request, from..*first, &mut lost);
+            from = from.max(first + u64::from(run.count()));
+        }
+        self.find_lost(request, from..request.span.seqs.end, &mut lost);
         for (first, run) in runs {
             let seqs = first..first + u64::from(run.count());
             if self.first_absent(request.shelf, seqs.clone()).is_some() {
-                // Parts of this run may have been loaded from where it has since been copied to.
+                // The same messages may be cached in runs that were cut or joined differently.
                 self.cache.retain_in(seqs, |_| false);
                 self.cache.insert(first, Parcel { run, shared: None }, None);
             }
         }
-        let (mut lost, mut from) = (Vec::new(), request.span.seqs.start);
-        while let Some(seq) = self.first_absent(request.shelf, from..request.span.seqs.end) {
-            // Otherwise it moved while the read was under way, and is asked for again.
-            let home = self.shelves[usize::from(request.shelf.persistent)].span_of(seq);
-            if home.is_some_and(|home| {
-                (home.file, home.offset) == (request.span.file, request.span.offset)
-            }) {
-                lost.extend(Word::covering(seq..seq + 1));
-            }
-            from = seq + 1;
-        }
         lost.iter().for_each(|&word| _ = self.ready.remove(word));
         self.discard(&lost, log);
         lost.len() as u64
+    }
+
+    /// Adds to `lost` the ready messages in `gap` that exist nowhere but in the requested span.
+    fn find_lost(&mut self, request: &LoadRequest, mut gap: Range<u64>, lost: &mut Vec<Word>) {
+        let place = |span: &Span| (span.file, span.offset);
+        while let Some(seq) = self.first_absent(request.shelf, gap.clone()) {
+            // Otherwise it moved while the read was under way, and is asked for again.
+            let home = self.shelves[usize::from(request.shelf.persistent)].span_of(seq);
+            if home.map(place) == Some(place(&request.span)) {
+                lost.extend(Word::covering(seq..seq + 1));
+            }
+            gap.start = seq + 1;
+        }
     }
 
     /// The first ready message of the shelf within `seqs` that is not in memory.
