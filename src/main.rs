@@ -1,6 +1,7 @@
 //! The `leveret` command.
 
 mod buffers;
+mod clock;
 mod connection;
 mod listeners;
 mod memory;

@@ -10,6 +10,7 @@ use leveret_config::Config;
 use leveret_storage::OnDamage;
 use leveret_storage::disk::Directory;
 
+use crate::clock::SystemClock;
 use crate::memory::Memory;
 
 #[derive(clap::Args)]
@@ -52,6 +53,7 @@ impl Args {
         let open = || {
             anyhow::Ok(Broker::open(
                 Arc::new(Directory::lock(&path)?),
+                Arc::new(SystemClock),
                 settings(config, memory),
                 on_damage,
             )?)
@@ -72,6 +74,8 @@ fn settings(config: &Config, memory: &Memory) -> Settings {
         }],
         max_message_size: config.max_message_size,
         max_connections: config.connection_max,
+        ack_timeout: config.consumer_timeout.as_millis() as u64,
+        local_random_exchanges: config.local_random_exchanges,
         disk_free_limit: config.disk_free_limit.bytes(memory.total),
         memory_watermark: memory.watermark,
         ..Settings::default()

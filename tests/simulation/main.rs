@@ -7,6 +7,7 @@
 
 mod access;
 mod chaos;
+mod clock;
 mod crashes;
 mod damage;
 mod fairness;

@@ -13,6 +13,8 @@ use leveret_broker::{Account, Broker, OpenError, Settings, Windows};
 use leveret_storage::disk::SimulatedDisk;
 use leveret_storage::{OnDamage, Sizes};
 
+use crate::clock::VirtualClock;
+
 pub const LOG_FILE: u64 = 64 << 10;
 
 #[derive(Default)]
@@ -50,6 +52,7 @@ pub struct Node {
     pub broker: Arc<Broker>,
     pub endpoint: Arc<Endpoint>,
     pub disk: SimulatedDisk,
+    pub clock: VirtualClock,
     pub rng: Rng,
     tasks: Vec<Task>,
     failed: bool,
@@ -65,7 +68,12 @@ pub fn settings() -> Settings {
             loopback_only: true,
         }],
         memory_watermark: 192 << 10,
-        windows: Windows { consumed: 24 << 10, idle: 4 << 10, unsettled: 2 << 10 },
+        windows: Windows {
+            consumed: 24 << 10,
+            idle: 4 << 10,
+            unsettled: 2 << 10,
+            timers: 12 << 10,
+        },
         sizes: Sizes { log_file: LOG_FILE, span: 8 << 10 },
         ..Settings::default()
     }
@@ -82,7 +90,18 @@ impl Node {
         settings: Settings,
         on_damage: OnDamage,
     ) -> Result<Self, OpenError> {
-        let opened = Broker::open(Arc::new(disk.clone()), settings, on_damage)?;
+        Self::start_at(&VirtualClock::default(), disk, seed, settings, on_damage)
+    }
+
+    pub fn start_at(
+        clock: &VirtualClock,
+        disk: &SimulatedDisk,
+        seed: u64,
+        settings: Settings,
+        on_damage: OnDamage,
+    ) -> Result<Self, OpenError> {
+        let opened =
+            Broker::open(Arc::new(disk.clone()), Arc::new(clock.clone()), settings, on_damage)?;
         let mut rng = Rng::with_seed(seed);
         let workers = opened
             .workers
@@ -108,7 +127,8 @@ impl Node {
             consumer_max_per_channel: None,
         };
         let endpoint = Arc::new(Endpoint::new(opened.broker.clone(), options));
-        Ok(Self { broker: opened.broker, endpoint, disk: disk.clone(), rng, tasks, failed: false })
+        let (disk, clock) = (disk.clone(), clock.clone());
+        Ok(Self { broker: opened.broker, endpoint, disk, clock, rng, tasks, failed: false })
     }
 
     /// Whether the process would still be running.
@@ -147,6 +167,17 @@ impl Node {
     pub fn pass_ticks(&mut self, ticks: usize) {
         for _ in 0..ticks {
             self.broker.tick(false);
+            self.run_until_idle();
+        }
+    }
+
+    /// Lets the broker do all that falls due, each thing at its time.
+    pub fn pass_time(&mut self, mut millis: u64) {
+        self.run_until_idle();
+        while millis > 0 {
+            let step = self.clock.next_alarm().map_or(millis, |alarm| alarm.min(millis));
+            self.clock.pass(step);
+            millis -= step;
             self.run_until_idle();
         }
     }

@@ -9,12 +9,13 @@ use leveret_message::{Table, Value};
 
 /// Clients choose features by version, so this is the level of RabbitMQ that is implemented.
 const COMPATIBLE_VERSION: &str = "4.2.5";
-const CAPABILITIES: [&str; 8] = [
+const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
     "exchange_exchange_bindings",
     "basic.nack",
     "consumer_cancel_notify",
     "connection.blocked",
+    "consumer_priorities",
     "authentication_failure_close",
     "per_consumer_qos",
     "direct_reply_to",

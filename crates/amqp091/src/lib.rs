@@ -2,6 +2,7 @@
 //! broker's events into bytes; it sees no socket and no clock.
 
 mod channel;
+mod confirms;
 mod connection;
 mod endpoint;
 mod fault;

@@ -7,19 +7,21 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use leveret_storage::disk::Disk;
-use leveret_storage::{FileId, OnDamage, QueueImage, Recovery, RecoveryError, Storage, Survey};
+use leveret_storage::{
+    FileId, Loader, OnDamage, QueueImage, Recovery, RecoveryError, Storage, Survey,
+};
 use leveret_topology::{Command, QueueSpec, Topology};
 
 use crate::checkpoints::Checkpoints;
 use crate::definitions::Definitions;
-use crate::shard::Shard;
-use crate::{Broker, QueueId, Settings, loading, names};
+use crate::shard::{Charter, Hosted, Shard};
+use crate::{Broker, Clock, QueueId, Settings, loading, names};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error(transparent)]
     Recovery(#[from] RecoveryError),
-    #[error("the stored definitions cannot be read: {0}")]
+    #[error("the stored definitions or queues cannot be read: {0}")]
     Definitions(#[from] postcard::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -49,6 +51,7 @@ impl Broker {
     /// Recovers what is stored. Blocks on I/O.
     pub fn open(
         disk: Arc<dyn Disk>,
+        clock: Arc<dyn Clock>,
         settings: Settings,
         on_damage: OnDamage,
     ) -> Result<Opened, OpenError> {
@@ -56,7 +59,7 @@ impl Broker {
         let topology = recover_topology(&recovery, &settings)?;
         let mut stored = std::mem::take(&mut recovery.queues);
         let image = |id| stored.remove(&id).unwrap_or_else(|| QueueImage::empty(id));
-        let images = Vec::from_iter(topology.queues().map(|entry| entry.id).map(image));
+        let images = Vec::from_iter(topology.holders().map(image));
         let history = vec![topology.snapshot()];
         let survey = Survey { topology: &history, queues: &images, clean: false };
         let damage = recovery.damage.clone();
@@ -65,14 +68,15 @@ impl Broker {
             recovery.start(&survey, salt, settings.disk_free_limit)?;
 
         let definitions = Definitions { topology, ticket: Default::default(), recent: Vec::new() };
-        let broker = Arc::new(Self::new(settings, definitions, log, space));
-        let queues = images.len();
-        let messages = images.iter().map(|image| image.persistent.live().len()).sum();
+        let broker = Arc::new(Self::new(settings, clock, definitions, log, space));
+        let (queues, mut messages) = (broker.definitions.read().topology.queues().count(), 0);
         let mut shards =
             Vec::from_iter((0..broker.shards.len()).map(|index| Shard::new(broker.clone(), index)));
         for image in images {
-            if let Some(entry) = broker.definitions.read().topology.queue(image.id) {
-                shards[broker.shard_of(image.id)].add_queue(image, &entry.spec);
+            let id = image.id;
+            if let Some(hosted) = broker.restore_queue(image, &loader)? {
+                messages += hosted.queue.ready_count() + hosted.queue.waiting_count();
+                shards[broker.shard_of(id)].add_queue(id, hosted);
             }
         }
         let mut blocking: Vec<(_, Worker)> = vec![
@@ -85,6 +89,24 @@ impl Broker {
         }
         let shards = shards.into_iter().map(|shard| infallible(shard.run())).collect();
         Ok(Opened { broker, workers: Workers { shards, blocking }, queues, messages, damage })
+    }
+
+    fn restore_queue(
+        &self,
+        image: QueueImage,
+        loader: &Loader,
+    ) -> Result<Option<Box<Hosted>>, OpenError> {
+        let (topology, id) = (&self.definitions.read().topology, image.id);
+        let Some(charter) = Charter::of(topology, id) else { return Ok(None) };
+        let mut hosted = Hosted::new(image, charter, &self.settings, self.clock.now())?;
+        let load = |shelf, span: &_| loader.load(shelf, span).unwrap_or_default();
+        let lost = hosted.queue.restore_keys(load, &self.log);
+        if lost > 0 {
+            tracing::error!(owner = ?topology.describe(id), "cannot read {lost} deduplication keys");
+        }
+        let exists = |scope| scope == id.0 || topology.exchange_with_id(QueueId(scope)).is_some();
+        hosted.queue.retain_filters(exists, &self.log);
+        Ok(Some(hosted))
     }
 }
 
@@ -118,5 +140,6 @@ fn recover_topology(recovery: &Recovery, settings: &Settings) -> Result<Topology
         let spec = QueueSpec { durable: true, ..QueueSpec::default() };
         topology.apply(Command::DeclareQueue { vhost: vhost.into(), name: name.into(), id, spec });
     }
+    topology.take_ended();
     Ok(topology)
 }

@@ -36,6 +36,13 @@ impl Checkpoints {
         loop {
             self.wait_until_due().await;
             let last = self.may_finish();
+            if last {
+                // After the first round no move begins, and after the second all have arrived. One
+                // that the last survey found half done would be repeated.
+                for _ in 0..2 {
+                    self.ask_shards(|| Command::Halt).await;
+                }
+            }
             let result = self.checkpoint(last).await;
             if last {
                 self.broker.loaders.iter().for_each(|loader| _ = loader.send(Errand::Stop));
@@ -79,16 +86,20 @@ impl Checkpoints {
     async fn checkpoint(&mut self, last: bool) -> io::Result<()> {
         let begun = self.keeper.begin();
         self.update_history().map_err(io::Error::other)?;
-        self.broker.shards.iter().for_each(|shard| _ = shard.send(Command::Survey { last }));
-        while self.images.len() < self.broker.shards.len() {
-            self.broker.checkpoints.receive().await.into_iter().for_each(|note| self.note(note));
-        }
-        let queues = Vec::from_iter(self.images.drain(..).flatten());
+        let queues = self.ask_shards(|| Command::Survey { last }).await;
         let survey = Survey { topology: &self.history, queues: &queues, clean: last };
         if let Some(relocation) = self.keeper.checkpoint(begun, &survey).await? {
             self.announce(relocation);
         }
         Ok(())
+    }
+
+    async fn ask_shards(&mut self, command: impl Fn() -> Command) -> Vec<QueueImage> {
+        self.broker.shards.iter().for_each(|shard| _ = shard.send(command()));
+        while self.images.len() < self.broker.shards.len() {
+            self.broker.checkpoints.receive().await.into_iter().for_each(|note| self.note(note));
+        }
+        self.images.drain(..).flatten().collect()
     }
 
     fn update_history(&mut self) -> Result<(), postcard::Error> {

@@ -1,7 +1,7 @@
 //! What comes back to a client, and the way there.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use leveret_message::Run;
 use leveret_queue::{ConsumerId, Delivery, Outlet};
@@ -35,12 +35,17 @@ pub enum Event {
         consumer: ConsumerId,
         run: Run,
     },
-    /// Nothing more will come for the consumer: it was cancelled, or its queue was deleted.
+    /// Nothing more will come for the consumer: it was cancelled, or its queue was deleted. Answer
+    /// with [`Client::retire`](crate::Client::retire).
     Ended(ConsumerId),
     /// The answer to the client's request.
     Reply(Reply),
     /// One shard has stored its part of a batch: see [`Client::stored_through`](crate::Client::stored_through).
     Stored(Serial),
+    /// The tokens of messages that a full queue did not take. It comes before their batch is stored.
+    Refused(Vec<u64>),
+    /// Something may have been held for too long: see [`Client::check_acks`](crate::Client::check_acks).
+    AcksDue,
     /// A publish that was blocked may be admitted now.
     TryAgain,
     Shutdown,
@@ -68,6 +73,8 @@ pub(crate) struct Inbox {
     pub output: Arc<Gate>,
     /// So that it is reported once.
     pub dropped_reply: AtomicBool,
+    /// When to send [`Event::AcksDue`].
+    pub acks_due: AtomicU64,
 }
 
 impl Inbox {
@@ -76,6 +83,7 @@ impl Inbox {
             events: Mailbox::default(),
             output: Arc::new(Gate::new(OUTPUT_WINDOW)),
             dropped_reply: false.into(),
+            acks_due: u64::MAX.into(),
         }
     }
 

@@ -1,15 +1,15 @@
 //! What the workers are sent.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use leveret_queue::{LoadRequest, Outcome, Terms};
-use leveret_storage::{Hold, Loaded, Parcel, QueueImage, Relocation, Span, Ticket, Word};
-use leveret_topology::QueueSpec;
+use leveret_queue::{Arrival, Farewell, LoadRequest, Outcome, Terms};
+use leveret_storage::{Hold, Loaded, QueueImage, Relocation, Span, Ticket, Word};
 use smallvec::SmallVec;
 
 use crate::gate::Gate;
 use crate::inbox::Inbox;
-use crate::{ConsumerId, QueueId, Serial, Source};
+use crate::shard::Charter;
+use crate::{Broker, ConsumerId, QueueId, Serial, Source};
 
 /// For a shard. Its mailbox keeps one order for all senders, so whatever was sent before a client
 /// saw an answer happens before whatever that client causes next.
@@ -19,11 +19,18 @@ pub(crate) enum Command {
     /// Answers once the ticket is durable.
     Sync(Ticket, Arc<Inbox>),
     Cancel(QueueId, ConsumerId),
+    /// See [`Queue::retire`](leveret_queue::Queue::retire).
+    Retire(QueueId, ConsumerId),
+    NoteUse(QueueId),
     /// It is the queue's turn at the gate.
     Wake(QueueId, Arc<Gate>),
-    /// These two follow the topology.
-    Create(QueueId, QueueSpec),
+    /// These three follow the topology.
+    Create(QueueId, Box<Charter>),
     Remove(QueueId),
+    ExchangeEnded(QueueId),
+    Departed(Farewell),
+    /// Start no more moves. Answered like a survey, with no images.
+    Halt,
     Loaded(LoadRequest, Loaded),
     Survey {
         last: bool,
@@ -49,7 +56,7 @@ pub(crate) enum Request {
     },
 }
 
-/// All that one read from a client's socket, or one transaction, has for this shard.
+/// All that one read from a client's socket, one transaction or one departure has for this shard.
 #[derive(Default)]
 pub(crate) struct Batch {
     pub publishes: Vec<Publish>,
@@ -57,12 +64,21 @@ pub(crate) struct Batch {
     pub receipt: Option<(Arc<Inbox>, Serial)>,
     /// Shared by the parts of a transaction.
     pub hold: Option<Arc<Hold>>,
+    pub moved: Option<Arc<Move>>,
 }
 
+/// Shared by the batches of one departure. Its queue is told when the last has been stored.
+pub(crate) struct Move {
+    pub broker: Weak<Broker>,
+    pub farewell: Option<Farewell>,
+}
+
+#[derive(Clone)]
 pub(crate) struct Publish {
     pub queue: QueueId,
-    pub persistent: bool,
-    pub parcel: Parcel,
+    pub arrival: Arrival,
+    /// The publisher's name for each message, if the queue may refuse some.
+    pub tokens: Option<Arc<[u64]>>,
 }
 
 pub(crate) struct Settlement {

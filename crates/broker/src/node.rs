@@ -13,7 +13,7 @@ use crate::gate::Gate;
 use crate::inbox::Inbox;
 use crate::mail::{Command, Errand, Note};
 use crate::mailbox::Mailbox;
-use crate::{Event, QueueId, Settings};
+use crate::{Clock, Event, QueueId, Settings};
 
 /// Why publishers must wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,6 +26,7 @@ pub enum Alarm {
 
 pub struct Broker {
     pub(crate) settings: Settings,
+    pub(crate) clock: Arc<dyn Clock>,
     pub(crate) definitions: Arc<RwLock<Definitions>>,
     pub(crate) log: Arc<Log>,
     pub(crate) space: Arc<Space>,
@@ -61,6 +62,7 @@ impl Broker {
 
     pub(crate) fn new(
         settings: Settings,
+        clock: Arc<dyn Clock>,
         definitions: Definitions,
         log: Arc<Log>,
         space: Arc<Space>,
@@ -81,6 +83,7 @@ impl Broker {
             memory_alarm: false.into(),
             last_id: 0.into(),
             settings,
+            clock,
         }
     }
 
@@ -118,12 +121,16 @@ impl Broker {
         if memory_is_short {
             self.shards.iter().for_each(|shard| _ = shard.send(Command::FreeMemory));
         }
-        if self.alarm().is_none() && self.any_blocked.swap(false, Ordering::SeqCst) {
-            self.clients
-                .lock()
-                .inboxes
-                .values()
-                .for_each(|inbox| _ = inbox.events.send(Event::TryAgain));
+        let unblocked = self.alarm().is_none() && self.any_blocked.swap(false, Ordering::SeqCst);
+        let now = self.clock.now();
+        for inbox in self.clients.lock().inboxes.values() {
+            if unblocked {
+                inbox.events.send(Event::TryAgain);
+            }
+            if inbox.acks_due.load(Ordering::Relaxed) < now {
+                inbox.acks_due.store(u64::MAX, Ordering::Relaxed);
+                inbox.events.send(Event::AcksDue);
+            }
         }
         for (shard, errand) in std::mem::take(&mut *self.failed_loads.lock()) {
             self.loaders[shard].send(errand);

@@ -14,6 +14,9 @@ pub struct Settings {
     pub accounts: Vec<Account>,
     pub max_message_size: usize,
     pub max_connections: Option<usize>,
+    /// In milliseconds, for queues that do not have their own.
+    pub ack_timeout: u64,
+    pub local_random_exchanges: bool,
     pub disk_free_limit: u64,
     /// The memory alarm's level. What clients can make the broker hold is kept to parts of it.
     pub memory_watermark: u64,
@@ -29,6 +32,8 @@ impl Default for Settings {
             accounts: Vec::new(),
             max_message_size: 16 << 20,
             max_connections: None,
+            ack_timeout: u64::MAX,
+            local_random_exchanges: true,
             disk_free_limit: 0,
             memory_watermark: u64::MAX,
             windows: Windows::default(),

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use leveret_storage::Word;
 
-use crate::Source;
+use crate::{QueueId, Source};
 
 /// Some messages taken out of [`Unsettled`], to be settled or put back.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +32,7 @@ struct Entry {
     delivered: Word,
     /// The bits that are not settled.
     open: u64,
+    ack_by: u64,
 }
 
 impl Entry {
@@ -70,13 +71,14 @@ impl Unsettled {
     }
 
     /// Gives the messages the next tags, and returns the first.
-    pub fn add(&mut self, source: Source, seqs: Range<u64>) -> u64 {
+    pub fn add(&mut self, source: Source, seqs: Range<u64>, ack_by: u64) -> u64 {
         let first_tag = self.last_tag + 1;
         for word in Word::covering(seqs) {
             let tag = self.skip(word.count() as u32);
             match self.entries.last_entry() {
                 Some(mut last)
                     if last.get().source == source
+                        && last.get().ack_by == ack_by
                         && last.key() + last.get().delivered.count() == tag
                         && last.get().delivered.index == word.index
                         && last.get().delivered.bounds().end <= word.bounds().start =>
@@ -85,7 +87,9 @@ impl Unsettled {
                     last.get_mut().open |= word.bits;
                 }
                 _ => {
-                    _ = self.entries.insert(tag, Entry { source, delivered: word, open: word.bits })
+                    _ = self
+                        .entries
+                        .insert(tag, Entry { source, delivered: word, open: word.bits, ack_by })
                 }
             }
         }
@@ -117,6 +121,11 @@ impl Unsettled {
         true
     }
 
+    /// The first deadline for an acknowledgement, and the queue that set it.
+    pub(crate) fn first_due(&self) -> Option<(u64, QueueId)> {
+        self.entries.values().map(|entry| (entry.ack_by, entry.source.queue)).min()
+    }
+
     pub fn take_all(&mut self) -> impl Iterator<Item = Held> + use<> {
         std::mem::take(&mut self.entries)
             .into_iter()
@@ -134,7 +143,6 @@ impl Unsettled {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::QueueId;
 
     fn members(held: Held) -> impl Iterator<Item = (QueueId, u64)> {
         let word = held.word();
@@ -157,7 +165,11 @@ mod tests {
                         let first = next_seq + rng.u64(..3);
                         next_seq = first + [1, 1, 5, 100][rng.usize(..4)];
                         assert_eq!(
-                            unsettled.add(Source { queue, consumer: None }, first..next_seq),
+                            unsettled.add(
+                                Source { queue, consumer: None },
+                                first..next_seq,
+                                next_seq / 500
+                            ),
                             next_tag
                         );
                         model.extend((next_tag..).zip((first..next_seq).map(|seq| (queue, seq))));

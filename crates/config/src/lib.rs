@@ -52,6 +52,9 @@ pub struct Config {
     /// In seconds; 0 proposes no heartbeats.
     pub heartbeat: u16,
     pub handshake_timeout: Duration,
+    /// How long a delivery may go unacknowledged.
+    pub consumer_timeout: Duration,
+    pub local_random_exchanges: bool,
     pub connection_max: Option<usize>,
     pub consumer_max_per_channel: Option<usize>,
     pub memory_high_watermark: Threshold,
@@ -145,6 +148,8 @@ impl Default for Config {
             channel_max: 2047,
             heartbeat: 60,
             handshake_timeout: Duration::from_secs(10),
+            consumer_timeout: Duration::from_secs(30 * 60),
+            local_random_exchanges: true,
             connection_max: None,
             consumer_max_per_channel: None,
             memory_high_watermark: Threshold::Relative(0.6),

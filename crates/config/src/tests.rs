@@ -179,7 +179,7 @@ fn a_refusal_names_the_line_and_the_cause() {
         ("management.tcp.port = 15672",          "does not have the management API yet"),
         ("mqtt.listeners.tcp.1 = 1883",          "does not have MQTT yet"),
         ("log.queue.level = debug",              "does not have log outputs"),
-        ("consumer_timeout = 1\nmqtt.vhost = /", "remove the line\na.conf:2: mqtt.vhost: "),
+        ("ssl_handshake_timeout = 1\nmqtt.vhost = /", "remove the line\na.conf:2: mqtt.vhost: "),
     ];
     for (text, expected) in cases {
         let error = load(text).unwrap_err();

@@ -1,7 +1,7 @@
 //! The properties of an AMQP 0-9-1 message: 16 presence flags, then the fields that are present.
 
 use crate::table::TableRef;
-use crate::wire::{DecodeError, Field, Reader};
+use crate::wire::{DecodeError, Field, LongStr, Reader};
 
 macro_rules! properties {
     ($($bit:literal $name:ident: $type:ty,)*) => {
@@ -22,11 +22,12 @@ macro_rules! properties {
                 Ok(Self { $($name,)* })
             }
 
-            pub fn to_bytes(&self) -> Vec<u8> {
-                let mut out = Vec::new();
-                (0 $(| u16::from(self.$name.is_some()) << $bit)*).write(&mut out);
+            /// Replaces the contents of `out`.
+            pub fn encode<'o>(&self, out: &'o mut Vec<u8>) -> &'o [u8] {
+                out.clear();
+                (0 $(| u16::from(self.$name.is_some()) << $bit)*).write(out);
                 $(if let Some(field) = &self.$name {
-                    field.write(&mut out);
+                    field.write(out);
                 })*
                 out
             }
@@ -51,8 +52,28 @@ properties! {
     2 cluster_id: &'a [u8],
 }
 
-impl Properties<'_> {
+impl<'a> Properties<'a> {
     pub fn is_persistent(&self) -> bool {
         self.delivery_mode == Some(2)
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.encode(&mut out);
+        out
+    }
+
+    /// The headers and priority in `bytes`, which have been checked before.
+    #[inline]
+    pub(crate) fn peek(bytes: &'a [u8]) -> Result<(TableRef<'a>, u8), DecodeError> {
+        let mut reader = Reader(bytes);
+        let flags: u16 = reader.read()?;
+        let has = |bit: u8| flags >> bit & 1 == 1;
+        for _ in [15, 14].into_iter().filter(|&bit| has(bit)) {
+            reader.read::<&[u8]>()?;
+        }
+        let headers = if has(13) { reader.read::<LongStr>()?.0 } else { &[] };
+        reader.take(has(12).into())?;
+        Ok((TableRef(headers), if has(11) { reader.read()? } else { 0 }))
     }
 }

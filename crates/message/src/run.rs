@@ -3,14 +3,20 @@
 //!
 //! ```text
 //! body length u32 | properties length u32 | key length u16 | exchange length u8 | protocol u8
-//! exchange | routing key | properties | body                              (little-endian)
+//! [facts length u32 | facts] exchange | routing key | properties | body   (little-endian)
 //! ```
+//!
+//! The top bit of `protocol` says that there are facts.
 
 use bytes::Bytes;
+
+use crate::{Facts, Properties, TableRef};
 
 const HEADER_LEN: usize = 12;
 /// The protocol whose encoding the properties and body are in.
 const AMQP_091: u8 = 0;
+const HAS_FACTS: u8 = 0x80;
+const FACTS_AT: usize = HEADER_LEN + 4;
 
 /// One message, borrowed from a read buffer or a run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,17 +28,41 @@ pub struct Message<'a> {
     /// Encoded [`Properties`](crate::Properties).
     pub properties: &'a [u8],
     pub body: &'a [u8],
+    /// Encoded [`Facts`].
+    pub facts: &'a [u8],
 }
 
-impl Message<'_> {
+impl<'a> Message<'a> {
     /// How many bytes the message takes in a run.
     #[inline]
     pub fn stored_len(&self) -> usize {
-        HEADER_LEN
-            + self.exchange.len()
+        let head = if self.facts.is_empty() { HEADER_LEN } else { FACTS_AT + self.facts.len() };
+        head + self.exchange.len()
             + self.routing_key.len()
             + self.properties.len()
             + self.body.len()
+    }
+
+    pub fn headers(&self) -> TableRef<'a> {
+        Properties::peek(self.properties).unwrap_or_default().0
+    }
+
+    #[inline]
+    pub fn priority(&self) -> u8 {
+        Properties::peek(self.properties).unwrap_or_default().1
+    }
+
+    /// See [`Facts::suspect`].
+    #[inline]
+    pub fn is_suspect(&self) -> bool {
+        Facts::are_suspect(self.facts)
+    }
+
+    /// The message as a run of one.
+    pub fn to_boxed(&self) -> Box<[u8]> {
+        let mut builder = RunBuilder::with_capacity(self.stored_len());
+        builder.push(self);
+        builder.bytes.into()
     }
 }
 
@@ -58,9 +88,15 @@ impl<'a> Iterator for Messages<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Message<'a>> {
-        let (&[b0, b1, b2, b3, p0, p1, p2, p3, k0, k1, exchange_len, _], mut rest) =
+        let (&[b0, b1, b2, b3, p0, p1, p2, p3, k0, k1, exchange_len, protocol], mut rest) =
             self.0.split_first_chunk::<HEADER_LEN>()?;
+        let mut facts = &rest[..0];
+        if protocol & HAS_FACTS != 0 {
+            let (len, after) = rest.split_first_chunk()?;
+            (facts, rest) = after.split_at_checked(u32::from_le_bytes(*len) as usize)?;
+        }
         let message = Message {
+            facts,
             exchange: rest.split_off(..usize::from(exchange_len))?,
             routing_key: rest.split_off(..usize::from(u16::from_le_bytes([k0, k1])))?,
             properties: rest.split_off(..u32::from_le_bytes([p0, p1, p2, p3]) as usize)?,
@@ -102,6 +138,7 @@ impl Run {
 pub struct RunBuilder {
     bytes: Vec<u8>,
     count: u32,
+    timed: bool,
 }
 
 impl RunBuilder {
@@ -113,7 +150,15 @@ impl RunBuilder {
         header[8..10].copy_from_slice(&(message.routing_key.len() as u16).to_le_bytes());
         header[10] = message.exchange.len() as u8;
         self.bytes.reserve(message.stored_len());
-        self.bytes.extend_from_slice(&header);
+        if message.facts.is_empty() {
+            self.bytes.extend_from_slice(&header);
+        } else {
+            header[11] |= HAS_FACTS;
+            self.bytes.extend_from_slice(&header);
+            self.bytes.extend_from_slice(&(message.facts.len() as u32).to_le_bytes());
+            self.bytes.extend_from_slice(message.facts);
+            self.timed |= Facts::have_arrival(message.facts);
+        }
         self.bytes.extend_from_slice(message.exchange);
         self.bytes.extend_from_slice(message.routing_key);
         self.bytes.extend_from_slice(message.properties);
@@ -122,7 +167,24 @@ impl RunBuilder {
     }
 
     pub fn with_capacity(bytes: usize) -> Self {
-        Self { bytes: Vec::with_capacity(bytes), count: 0 }
+        Self { bytes: Vec::with_capacity(bytes), ..Self::default() }
+    }
+
+    /// Whether any message has a time of arrival.
+    pub fn is_timed(&self) -> bool {
+        self.timed
+    }
+
+    /// Sets the time of arrival of the messages that have one.
+    pub fn stamp(&mut self, now: u64) {
+        let mut start = 0;
+        while let Some(message) = Messages(&self.bytes[start..]).next() {
+            let len = message.stored_len();
+            if Facts::have_arrival(message.facts) {
+                self.bytes[start + FACTS_AT + 1..][..8].copy_from_slice(&now.to_be_bytes());
+            }
+            start += len;
+        }
     }
 
     pub fn count(&self) -> u32 {

@@ -99,6 +99,32 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// A whole number as clients send one: of any numeric type, or as text.
+    pub fn as_number(&self) -> Option<i64> {
+        match *self {
+            Self::F32(number) => Self::F64(number.into()).as_number(),
+            Self::F64(number) => number.is_finite().then_some(number as i64),
+            Self::String(text) | Self::Bytes(text) => str::from_utf8(text).ok()?.parse().ok(),
+            _ => self.as_integer(),
+        }
+    }
+
+    /// Calls `hash` with bytes that are equal for equal values, whatever their width.
+    #[inline]
+    pub fn with_identity<T>(&self, hash: impl FnOnce(&[u8]) -> T) -> T {
+        if let Self::String(bytes) | Self::Bytes(bytes) = self {
+            return hash(bytes);
+        }
+        // No text starts with this byte.
+        let mut bytes = vec![0xFF];
+        self.as_integer().map_or(*self, Value::I64).write(&mut bytes);
+        hash(&bytes)
+    }
+
+    pub fn as_string(&self) -> Option<&'a [u8]> {
+        if let Self::String(text) = *self { Some(text) } else { None }
+    }
+
     /// The type's name in RabbitMQ's error texts.
     pub fn type_name(&self) -> &'static str {
         match self {
@@ -159,7 +185,7 @@ fn check(content: &[u8], keyed: bool, depth: usize) -> Result<(), DecodeError> {
 
 /// The items of a checked array.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ArrayRef<'a>(&'a [u8]);
+pub struct ArrayRef<'a>(pub(crate) &'a [u8]);
 
 impl<'a> ArrayRef<'a> {
     pub fn iter(self) -> impl Iterator<Item = Value<'a>> {
@@ -170,7 +196,7 @@ impl<'a> ArrayRef<'a> {
 
 /// The entries of a checked table, in the sender's order.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct TableRef<'a>(&'a [u8]);
+pub struct TableRef<'a>(pub(crate) &'a [u8]);
 
 impl<'a> TableRef<'a> {
     /// Checks entries that come without their leading length.
@@ -203,6 +229,12 @@ impl<'a> TableRef<'a> {
     /// The first value under `key`.
     pub fn get(self, key: impl AsRef<[u8]>) -> Option<Value<'a>> {
         self.filter(|name| name == key.as_ref()).next().map(|(_, value)| value)
+    }
+
+    /// A copy in which `key` has `value`.
+    pub fn with(self, key: &str, value: Value<'a>) -> Table {
+        let key = key.as_bytes();
+        self.filter(|name| name != key).chain([(key, value)]).collect()
     }
 
     pub fn as_bytes(self) -> &'a [u8] {

@@ -164,7 +164,7 @@ fn messages() -> impl Strategy<Value = Vec<Parts>> {
 }
 
 fn message([exchange, routing_key, properties, body]: &Parts) -> Message<'_> {
-    Message { exchange, routing_key, properties, body }
+    Message { exchange, routing_key, properties, body, facts: &[] }
 }
 
 fn run_of(messages: &[Parts]) -> Run {

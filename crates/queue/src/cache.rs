@@ -14,6 +14,8 @@ pub(crate) struct Chunk {
     pub parcel: Parcel,
     /// The run's arrival, for as long as this is its only copy.
     pub unwritten: Option<u64>,
+    /// Before this, none of its messages needs to be checked for expiry.
+    pub fresh_until: u64,
     /// A message's index and offset, so that taking them one by one does not walk the run again.
     cursor: (u32, usize),
 }
@@ -58,9 +60,9 @@ impl Cache {
         self.chunks.iter().map(|(&first, chunk)| (first, chunk))
     }
 
-    pub fn insert(&mut self, first: u64, parcel: Parcel, unwritten: Option<u64>) {
+    pub fn insert(&mut self, first: u64, parcel: Parcel, unwritten: Option<u64>, fresh_until: u64) {
         self.bytes += weight(&parcel.run);
-        self.chunks.insert(first, Chunk { parcel, unwritten, cursor: (0, 0) });
+        self.chunks.insert(first, Chunk { parcel, unwritten, fresh_until, cursor: (0, 0) });
     }
 
     pub fn remove(&mut self, first: u64) -> Option<Chunk> {
@@ -79,6 +81,9 @@ impl Cache {
 
     /// Drops the chunks that overlap `range`, unless `keep` wants them.
     pub fn retain_in(&mut self, range: Range<u64>, keep: impl Fn(Range<u64>) -> bool) {
+        if self.chunks.is_empty() {
+            return;
+        }
         let from = self.find(range.start).map_or(range.start, |(seqs, _)| seqs.start);
         let dropped =
             self.chunks.extract_if(from..range.end, |&first, chunk| !keep(chunk.seqs(first)));

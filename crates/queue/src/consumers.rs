@@ -1,7 +1,8 @@
 //! A queue's consumers, and whose turn it is. Only those that may have room are in the ring, so
 //! blocked consumers cost nothing per message.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use foldhash::HashMap;
 
@@ -14,6 +15,8 @@ pub struct Terms {
     /// The most unsettled messages that the consumer may hold.
     pub prefetch: Option<u64>,
     pub exclusive: bool,
+    /// It gets messages only while no consumer with a higher priority has room.
+    pub priority: i64,
 }
 
 /// An exclusive consumer and any other cannot share a queue.
@@ -25,6 +28,7 @@ pub(crate) struct Consumer<O> {
     pub outlet: O,
     /// How many more messages its prefetch allows. At zero it is neither in the ring nor parked.
     pub credit: u64,
+    priority: i64,
 }
 
 /// How a consumer's turn ended.
@@ -33,23 +37,54 @@ pub(crate) enum Turn {
     OutletFull,
 }
 
+/// Consumers in turn, highest priority first.
+#[derive(Debug, Default)]
+struct Ring {
+    /// Those with `priority`, which nearly always is all of them.
+    top: VecDeque<ConsumerId>,
+    priority: i64,
+    lower: BTreeMap<i64, VecDeque<ConsumerId>>,
+    len: usize,
+}
+
+impl Ring {
+    fn push(&mut self, id: ConsumerId, priority: i64) {
+        self.len += 1;
+        if priority < self.priority {
+            return self.lower.entry(priority).or_default().push_back(id);
+        }
+        if priority > self.priority && !self.top.is_empty() {
+            self.lower.insert(self.priority, std::mem::take(&mut self.top));
+        }
+        self.priority = priority;
+        self.top.push_back(id);
+    }
+
+    fn pop(&mut self) -> Option<ConsumerId> {
+        if self.top.is_empty() {
+            (self.priority, self.top) = self.lower.pop_last()?;
+        }
+        self.len -= 1;
+        self.top.pop_front()
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Consumers<O> {
     all: HashMap<ConsumerId, Consumer<O>>,
     /// These two may name consumers that have gone.
-    ring: VecDeque<ConsumerId>,
+    ring: Ring,
     parked: Vec<ConsumerId>,
     exclusive: bool,
+    /// If only one may be active: that one until it retires, and the others in order of succession.
+    active: Option<ConsumerId>,
+    standby: BTreeSet<(Reverse<i64>, ConsumerId)>,
 }
 
 impl<O> Default for Consumers<O> {
     fn default() -> Self {
-        Self {
-            all: HashMap::default(),
-            ring: VecDeque::new(),
-            parked: Vec::new(),
-            exclusive: false,
-        }
+        let (all, ring, parked, standby) = Default::default();
+        Self { all, ring, parked, exclusive: false, active: None, standby }
     }
 }
 
@@ -58,48 +93,74 @@ impl<O> Consumers<O> {
         self.all.len()
     }
 
-    pub fn add(&mut self, id: ConsumerId, outlet: O, terms: Terms) -> Result<(), ExclusiveUse> {
-        if !self.all.is_empty() && (self.exclusive || terms.exclusive) {
+    pub fn add(
+        &mut self,
+        id: ConsumerId,
+        outlet: O,
+        Terms { prefetch, exclusive, priority }: Terms,
+        single_active: bool,
+    ) -> Result<(), ExclusiveUse> {
+        if exclusive && single_active || !self.all.is_empty() && (self.exclusive || exclusive) {
             return Err(ExclusiveUse);
         }
-        self.exclusive = terms.exclusive;
-        self.all.insert(id, Consumer { outlet, credit: terms.prefetch.unwrap_or(u64::MAX) });
-        self.ring.push_back(id);
+        self.exclusive = exclusive;
+        self.all.insert(id, Consumer { outlet, credit: prefetch.unwrap_or(u64::MAX), priority });
+        if single_active && self.active.is_some() {
+            self.standby.insert((Reverse(priority), id));
+        } else {
+            self.active = single_active.then_some(id);
+            self.ring.push(id, priority);
+        }
         Ok(())
     }
 
     pub fn remove(&mut self, id: ConsumerId) -> Option<O> {
         let consumer = self.all.remove(&id)?;
-        if self.ring.len() + self.parked.len() > self.all.len() * 2 {
-            self.ring.retain(|id| self.all.contains_key(id));
+        self.standby.remove(&(Reverse(consumer.priority), id));
+        if self.ring.len + self.parked.len() > self.all.len() * 2 {
+            let mut ring = std::mem::take(&mut self.ring);
+            std::iter::from_fn(|| ring.pop()).for_each(|id| self.line_up(id));
             self.parked.retain(|id| self.all.contains_key(id));
         }
         Some(consumer.outlet)
     }
 
+    pub fn retire(&mut self, id: ConsumerId) {
+        if self.active == Some(id) {
+            self.active = self.standby.pop_first().map(|(_, next)| next);
+            self.active.into_iter().for_each(|next| self.line_up(next));
+        }
+    }
+
+    fn line_up(&mut self, id: ConsumerId) {
+        if let Some(consumer) = self.all.get(&id) {
+            self.ring.push(id, consumer.priority);
+        }
+    }
+
     pub fn credit(&mut self, id: ConsumerId, count: u64) {
         let Some(consumer) = self.all.get_mut(&id).filter(|_| count > 0) else { return };
         if consumer.credit == 0 {
-            self.ring.push_back(id);
+            self.ring.push(id, consumer.priority);
         }
         consumer.credit = consumer.credit.saturating_add(count);
     }
 
     pub fn unpark(&mut self) {
-        self.ring.extend(self.parked.drain(..));
+        std::mem::take(&mut self.parked).into_iter().for_each(|id| self.line_up(id));
     }
 
     pub fn any_waiting(&self) -> bool {
-        !self.ring.is_empty()
+        self.ring.len > 0
     }
 
-    /// Gives the next consumer its turn; `serve` is told whether others are waiting for theirs.
+    /// Gives the next consumer its turn; `serve` is told whether its equals are waiting for theirs.
     pub fn take_turn(&mut self, serve: impl FnOnce(&mut Consumer<O>, bool) -> Turn) {
-        let Some(id) = self.ring.pop_front() else { return };
+        let Some(id) = self.ring.pop() else { return };
         let Some(consumer) = self.all.get_mut(&id) else { return };
-        match serve(consumer, !self.ring.is_empty()) {
+        match serve(consumer, !self.ring.top.is_empty()) {
             Turn::OutletFull => self.parked.push(id),
-            Turn::Served if consumer.credit > 0 => self.ring.push_back(id),
+            Turn::Served if consumer.credit > 0 => self.ring.push(id, consumer.priority),
             Turn::Served => {}
         }
     }

@@ -1,11 +1,15 @@
-//! Handing ready messages to consumers, oldest first.
+//! Handing ready messages to consumers, in order.
 
 use std::ops::Range;
 
 use leveret_message::Run;
+use leveret_storage::lane_of;
 
 use crate::consumers::Turn;
-use crate::{LoadRequest, Queue, cache};
+use crate::{Queue, Surroundings, cache};
+
+/// Deadlines for acknowledgements are multiples of this, so that deliveries share them.
+const ACK_GRAIN: u64 = 256;
 
 /// Consecutive messages for one consumer.
 #[derive(Clone, Debug)]
@@ -13,6 +17,8 @@ pub struct Delivery {
     pub first: u64,
     pub run: Run,
     pub redelivered: bool,
+    /// When a consumer that still holds it has timed out.
+    pub ack_by: u64,
 }
 
 impl Delivery {
@@ -32,30 +38,36 @@ pub trait Outlet {
 }
 
 impl<O: Outlet> Queue<O> {
-    /// Delivers all that can be. The caller must answer a request with [`Self::loaded`].
-    pub fn dispatch(&mut self) -> Option<LoadRequest> {
+    /// Delivers all that can be.
+    pub(crate) fn dispatch(&mut self, env: &mut Surroundings) {
         while self.consumers.any_waiting() || !self.getters.is_empty() {
-            let Some(first) = self.ready.first_in(0..u64::MAX) else {
-                self.getters.drain(..).for_each(|mut getter| _ = getter.answer(None, 0));
-                return None;
+            let Some(first) = self.ready.first() else {
+                return self.getters.drain(..).for_each(|mut getter| _ = getter.answer(None, 0));
             };
-            if !self.dispatch_from(first) {
-                return self.request_load(first);
+            if !self.schedule.is_empty() && self.expire_before_delivery(first, env) {
+                continue;
+            }
+            if !self.dispatch_from(first, env.now) {
+                return self.request_load(first, env);
             }
         }
-        self.read_ahead()
+        self.read_ahead(env);
     }
 
     /// Delivers from the chunk that holds `first`, and returns whether there is one.
-    fn dispatch_from(&mut self, first: u64) -> bool {
-        let unsettled = self.unsettled_count();
+    fn dispatch_from(&mut self, first: u64, now: u64) -> bool {
+        let unsettled = self.live - self.ready.len();
         let Some((held, chunk)) = self.cache.find(first) else { return false };
-        let redelivered = first < self.undelivered_from;
-        let limit = if redelivered { held.end.min(self.undelivered_from) } else { held.end };
+        let lane = self.lanes.entry(lane_of(first));
+        let redelivered = first < lane.undelivered_from;
+        let limit = if redelivered { held.end.min(lane.undelivered_from) } else { held.end };
         let end = self.ready.first_stretch_in(first..limit).map_or(first, |stretch| stretch.end);
+        let ack_by = self.rules.ack_timeout.and_then(|timeout| now.checked_add(timeout));
+        let ack_by = ack_by.map_or(u64::MAX, |time| time | (ACK_GRAIN - 1));
         let mut take = |first: u64, count: u64| {
             let index = (first - held.start) as u32;
-            Delivery { first, run: chunk.part(index..index + count as u32), redelivered }
+            let run = self.attempts.mark(first, chunk.part(index..index + count as u32));
+            Delivery { first, run, redelivered, ack_by }
         };
         let mut next = first;
         while next < end
@@ -75,7 +87,13 @@ impl<O: Outlet> Queue<O> {
         }
         self.ready.remove_range(first..next);
         if next > first {
-            self.undelivered_from = self.undelivered_from.max(next);
+            lane.undelivered_from = lane.undelivered_from.max(next);
+        }
+        if self.rules.max_bytes.is_some() {
+            let taken = chunk.part((first - held.start) as u32..(next - held.start) as u32);
+            (first..)
+                .zip(taken.messages())
+                .for_each(|(seq, each)| self.scale.remove(seq, each.body));
         }
         let each = cache::weight(&chunk.parcel.run) / (held.end - held.start);
         if chunk.unwritten.is_none()

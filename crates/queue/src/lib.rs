@@ -1,34 +1,53 @@
-//! One queue. It sees no socket, file or clock: it appends to the log's buffer, hands deliveries to
-//! [`Outlet`]s, and asks for the spans that it needs read.
+//! One queue. It sees no socket, file or clock: it is told the time, appends to the log's buffer,
+//! hands deliveries to [`Outlet`]s, and leaves what else it needs done in its [`Surroundings`].
 //!
 //! Each message has a sequence number. It is *live* until it is settled, and *ready* while it is
-//! live and no consumer holds it. Requeueing makes it ready again, so it keeps its place.
+//! live and may be delivered. Requeueing makes it ready again, so it keeps its place. The highest
+//! priority has lane 0, so the lowest ready number is always the next message.
 
+mod attempts;
 mod cache;
 mod consumers;
+mod dedup;
+mod departures;
 mod dispatch;
+mod intake;
+mod limits;
+mod notes;
 mod paging;
+mod rules;
+mod schedule;
+mod settling;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
 
 pub use cache::CHUNK_OVERHEAD;
 pub use consumers::{ConsumerId, ExclusiveUse, Terms};
+pub use dedup::MAX_KEYS;
+pub use departures::{Departure, Farewell};
 pub use dispatch::{Delivery, Outlet};
-use leveret_storage::{Log, Parcel, QueueId, QueueImage, SeqSet, Shelf, ShelfId, Ticket, Word};
+pub use intake::{Arrival, Enqueued};
+use leveret_storage::{Lanes, Log, QueueId, SeqSet, Word, lane_of};
 pub use paging::LoadRequest;
-use smallvec::SmallVec;
+pub use rules::{Disposal, Filter, Lapse, Overflow, Retry, Rules};
+pub use settling::Outcome;
 
+use crate::attempts::Attempts;
 use crate::cache::Cache;
 use crate::consumers::Consumers;
+use crate::dedup::Keys;
+use crate::departures::Doomed;
+use crate::limits::Scale;
 use crate::paging::Paging;
+use crate::schedule::Schedule;
 
-/// What a consumer decided about messages that it held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Accept,
-    Reject,
-    Requeue,
-}
+/// The lanes below these two hold messages.
+const TIMER_LANE: u16 = 256;
+const KEY_LANE: u16 = 257;
 
 /// How many bytes of messages a queue keeps in memory before it leaves new ones on disk.
 #[derive(Clone, Copy, Debug)]
@@ -40,11 +59,35 @@ pub struct Windows {
     pub idle: u64,
     /// For delivered messages that are on disk, in case they are requeued.
     pub unsettled: u64,
+    /// For messages in order of deadline. A quarter as much may be on its way to other queues.
+    pub timers: u64,
 }
 
 impl Default for Windows {
     fn default() -> Self {
-        Self { consumed: 48 << 20, idle: 1 << 20, unsettled: 4 << 20 }
+        Self { consumed: 48 << 20, idle: 1 << 20, unsettled: 4 << 20, timers: 4 << 20 }
+    }
+}
+
+/// What queues are told, and what they leave for their host to do.
+pub struct Surroundings {
+    pub log: Arc<Log>,
+    /// Milliseconds of Unix time.
+    pub now: u64,
+    /// Until then the disk has no time or room for moving messages.
+    pub moves_from: u64,
+    /// Each must be answered with [`Queue::loaded`].
+    pub loads: Vec<LoadRequest>,
+    pub departures: Vec<Departure>,
+}
+
+impl Surroundings {
+    pub fn new(log: Arc<Log>, now: u64) -> Self {
+        Self { log, now, moves_from: 0, loads: Vec::new(), departures: Vec::new() }
+    }
+
+    fn allows_moves(&self) -> bool {
+        self.moves_from <= self.now
     }
 }
 
@@ -52,113 +95,73 @@ pub struct Queue<O> {
     id: QueueId,
     durable: bool,
     windows: Windows,
-    next_seq: u64,
-    undelivered_from: u64,
+    rules: Rules,
+    lanes: Lanes,
+    /// How many messages are live.
+    live: u64,
     ready: SeqSet,
-    /// Transient messages, then persistent ones.
-    shelves: [Shelf; 2],
     cache: Cache,
     paging: Paging,
     consumers: Consumers<O>,
     /// Requests for a single message, in order.
     getters: VecDeque<O>,
+    last_used: u64,
+    schedule: Schedule,
+    attempts: Attempts,
+    doomed: Doomed,
+    scale: Scale,
+    keys: Keys,
 }
 
 impl<O: Outlet> Queue<O> {
-    pub fn new(image: QueueImage, durable: bool, windows: Windows) -> Self {
-        Self {
-            id: image.id,
-            durable,
-            windows,
-            next_seq: image.next_seq,
-            undelivered_from: image.undelivered_from,
-            ready: image.persistent.live().clone(),
-            shelves: [Shelf::default(), image.persistent],
-            cache: Cache::default(),
-            paging: Paging::default(),
-            consumers: Consumers::default(),
-            getters: VecDeque::new(),
+    /// Does all that has become possible or due, and returns when to call it again if nothing else
+    /// happens. It must follow any other change.
+    pub fn advance(&mut self, env: &mut Surroundings) -> Option<u64> {
+        if self.is_plain() {
+            self.dispatch(env);
+            return None;
         }
+        let retry = self.end_waits(env.now);
+        self.dispatch(env);
+        let expiry = self.keep_schedule(env);
+        self.weigh(env);
+        self.trim(env);
+        let departure = self.send_doomed(env);
+        let sweep = self.sweep_keys(env);
+        [retry, expiry, departure, sweep, self.abandoned_at()].into_iter().flatten().min()
     }
 
-    pub fn image(&mut self) -> QueueImage {
-        self.shelves.iter_mut().for_each(Shelf::trim);
-        let [transient, persistent] = self.shelves.clone();
-        let Self { id, next_seq, undelivered_from, .. } = *self;
-        QueueImage { id, next_seq, undelivered_from, persistent, transient }
+    fn is_plain(&self) -> bool {
+        let Rules { expires, max_length, max_bytes, retry, .. } = &self.rules;
+        expires.or(*max_length).or(*max_bytes).is_none()
+            && retry.is_none()
+            && self.schedule.is_empty()
+            && self.doomed.is_empty()
+            && self.keys.is_empty()
     }
 
     pub fn ready_count(&self) -> u64 {
         self.ready.len()
     }
 
+    /// The messages that wait for a retry.
+    pub fn waiting_count(&self) -> u64 {
+        self.attempts.waiting.len()
+    }
+
     pub fn consumer_count(&self) -> usize {
         self.consumers.len()
     }
 
-    fn unsettled_count(&self) -> u64 {
-        self.shelves.iter().map(|shelf| shelf.live().len()).sum::<u64>() - self.ready.len()
+    /// Starts the wait for [`Rules::expires`] afresh.
+    pub fn note_use(&mut self, now: u64) {
+        self.last_used = now;
     }
 
-    fn shelf_id(&self, persistent: bool) -> ShelfId {
-        ShelfId { queue: self.id, persistent }
-    }
-
-    /// Returns the ticket that the publisher's confirm must wait for. `arrival` orders runs across
-    /// queues: see [`Self::unwritten`].
-    pub fn enqueue(&mut self, parcel: Parcel, persistent: bool, arrival: u64, log: &Log) -> Ticket {
-        let persistent = persistent && self.durable;
-        let first = self.next_seq;
-        self.next_seq += u64::from(parcel.run.count());
-        let keep = self.has_room_for(&parcel.run, persistent);
-        self.ready.insert_range(first..self.next_seq);
-        self.shelves[usize::from(persistent)].add(first..self.next_seq);
-        let write = persistent || !keep;
-        let ticket =
-            if write { self.write(first, &parcel, persistent, log) } else { Ticket::default() };
-        if keep {
-            self.cache.insert(first, parcel, (!write).then_some(arrival));
-        }
-        ticket
-    }
-
-    pub fn settle(&mut self, by: Option<ConsumerId>, words: &[Word], outcome: Outcome, log: &Log) {
-        if let Some(consumer) = by {
-            self.consumers.credit(consumer, words.iter().map(|word| word.count()).sum());
-        }
-        match outcome {
-            Outcome::Accept | Outcome::Reject => self.discard(words, log),
-            Outcome::Requeue => words.iter().for_each(|&word| self.ready.insert(word)),
-        }
-    }
-
-    /// Discards the ready messages, and returns the ticket after which they will not come back.
-    pub fn purge(&mut self, log: &Log) -> Ticket {
-        let ready = std::mem::take(&mut self.ready);
-        self.discard(&Vec::from_iter(ready.words()), log);
-        // An earlier purge that left nothing for this one may not be durable yet.
-        if self.durable { log.latest() } else { Ticket::default() }
-    }
-
-    /// The messages must not be ready.
-    fn discard(&mut self, words: &[Word], log: &Log) {
-        let mut logged = SmallVec::<[Word; 8]>::new();
-        for &word in words {
-            let [transient, persistent] = &mut self.shelves;
-            transient.settle(word);
-            logged.extend(Some(persistent.settle(word)).filter(|settled| settled.bits != 0));
-        }
-        let is_live = |seqs: std::ops::Range<u64>| {
-            self.shelves.iter().any(|shelf| shelf.live().any_in(seqs.clone()))
-        };
-        for stretch in words.chunk_by(|earlier, later| earlier.index + 1 == later.index) {
-            if let (Some(first), Some(last)) = (stretch.first(), stretch.last()) {
-                self.cache.retain_in(first.bounds().start..last.bounds().end, is_live);
-            }
-        }
-        if !logged.is_empty() {
-            log.append_settled(self.id, &logged);
-        }
+    /// When the queue should be deleted.
+    pub fn abandoned_at(&self) -> Option<u64> {
+        let expires = self.rules.expires.filter(|_| self.consumers.len() == 0)?;
+        Some(rules::after(self.last_used, expires))
     }
 
     pub fn subscribe(
@@ -167,20 +170,28 @@ impl<O: Outlet> Queue<O> {
         outlet: O,
         terms: Terms,
     ) -> Result<(), ExclusiveUse> {
-        self.consumers.add(id, outlet, terms)
+        self.consumers.add(id, outlet, terms, self.rules.single_active_consumer)
     }
 
     /// What the consumer holds stays unsettled.
-    pub fn cancel(&mut self, id: ConsumerId) -> Option<O> {
-        let outlet = self.consumers.remove(id);
+    pub fn cancel(&mut self, id: ConsumerId, now: u64) -> Option<O> {
+        let outlet = self.consumers.remove(id)?;
+        self.note_use(now);
         if self.consumers.len() == 0 && self.cache.bytes() > self.windows.idle {
             self.evict_written();
         }
-        outlet
+        Some(outlet)
     }
 
-    /// Asks for one message: the next dispatch answers through [`Outlet::answer`].
-    pub fn get(&mut self, outlet: O) {
+    /// Says that a cancelled consumer has returned all that it is going to. Only then may the next
+    /// single active consumer begin, or it would get later messages before those.
+    pub fn retire(&mut self, id: ConsumerId) {
+        self.consumers.retire(id);
+    }
+
+    /// Asks for one message: the next advance answers through [`Outlet::answer`].
+    pub fn get(&mut self, outlet: O, now: u64) {
+        self.note_use(now);
         self.getters.push_back(outlet);
     }
 
@@ -194,4 +205,30 @@ impl<O: Outlet> Queue<O> {
         self.getters.iter_mut().for_each(|getter| _ = getter.answer(None, 0));
         self.consumers.into_outlets()
     }
+
+    /// The part of `word` that is live.
+    fn live_part(&self, word: Word) -> Word {
+        let part = |lane: &leveret_storage::Lane| {
+            lane.persistent.live().intersect(word).bits | lane.transient.live().intersect(word).bits
+        };
+        Word { bits: self.lanes.get(word.lane()).map_or(0, part), ..word }
+    }
+
+    fn is_live(&self, seq: u64) -> bool {
+        self.live_part(Word::of(seq)).bits != 0
+    }
+
+    /// The part of `word` that a restart would find.
+    fn persistent_part(&self, word: Word) -> Word {
+        let lane = self.lanes.get(word.lane());
+        lane.map_or(Word { bits: 0, ..word }, |lane| lane.persistent.live().intersect(word))
+    }
+}
+
+/// `seqs` lie in one lane.
+fn first_live(lanes: &Lanes, seqs: Range<u64>) -> Option<u64> {
+    let lane = lanes.get(lane_of(seqs.start))?;
+    let shelves = [&lane.persistent, &lane.transient].into_iter();
+    let used = shelves.map(|shelf| shelf.live()).filter(|live| !live.is_empty());
+    used.filter_map(|live| live.first_in(seqs.clone())).min()
 }

@@ -3,34 +3,53 @@
 use std::ops::Range;
 
 use leveret_message::Run;
-use leveret_storage::{FileId, Loaded, Log, Parcel, ShelfId, Span, Ticket, Word};
+use leveret_storage::{FileId, Loaded, Log, Parcel, SeqSet, ShelfId, Span, Ticket, Word, lane_of};
 
-use crate::{Outlet, Queue, cache};
+use crate::cache::{self, Cache};
+use crate::{Outlet, Queue, Surroundings};
 
 #[derive(Clone, Debug)]
 pub struct LoadRequest {
     pub shelf: ShelfId,
     pub span: Span,
+    /// For [`Queue::fetch`] rather than for delivery.
+    aside: bool,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Paging {
-    loading: bool,
-    /// What the last load brought. Once a quarter of it is delivered, the next span is read.
+    /// Whether a read is under way: for delivery, and aside.
+    loading: [bool; 2],
+    /// What the last read for delivery brought. Once a quarter of it is delivered, the next span is
+    /// read.
     last_loaded: Option<Range<u64>>,
+    /// The last transient and persistent spans that were read aside, so that a pass over a backlog
+    /// does not fill the cache.
+    aside: [Cache; 2],
+}
+
+impl Paging {
+    pub fn retain_in(&mut self, seqs: Range<u64>, keep: impl Fn(Range<u64>) -> bool) {
+        self.aside.iter_mut().for_each(|aside| aside.retain_in(seqs.clone(), &keep));
+    }
 }
 
 impl<O: Outlet> Queue<O> {
     /// Judges the backlog's size by the newcomer, so that nothing has to be kept per message.
-    pub(crate) fn has_room_for(&self, run: &Run, persistent: bool) -> bool {
+    pub(crate) fn has_room_for(&self, lane: u16, run: &Run, persistent: bool) -> bool {
         let window = match (self.consumers.len() > 0, persistent) {
             (true, false) => self.windows.consumed,
             (true, true) => self.windows.consumed / 3,
             (false, false) => self.windows.idle,
             (false, true) => self.windows.idle / 64,
         };
-        let each = cache::weight(run) / u64::from(run.count().max(1));
-        self.ready.len().saturating_mul(each) < window && self.cache.bytes() < window * 2
+        let higher = self.lanes.iter().take_while(|higher| higher.number() <= lane);
+        let ahead: u64 =
+            higher.map(|lane| lane.persistent.live().len() + lane.transient.live().len()).sum();
+        let count = u64::from(run.count().max(1));
+        let backlog =
+            (ahead.min(self.ready.len()) + count).saturating_mul(cache::weight(run) / count);
+        backlog < window && self.cache.bytes() < window * 2
     }
 
     pub(crate) fn write(
@@ -40,89 +59,117 @@ impl<O: Outlet> Queue<O> {
         persistent: bool,
         log: &Log,
     ) -> Ticket {
-        let (span, ticket) = log.append_messages(self.shelf_id(persistent), first, parcel);
-        self.shelves[usize::from(persistent)].place(span, log.sizes());
+        let shelf = ShelfId { queue: self.id, lane: lane_of(first), persistent };
+        let (span, ticket) = log.append_messages(shelf, first, parcel);
+        self.lanes.entry(shelf.lane).shelf_mut(persistent).place(span, log.sizes());
         ticket
     }
 
-    pub(crate) fn request_load(&mut self, seq: u64) -> Option<LoadRequest> {
-        if self.paging.loading {
-            return None;
+    /// The first of `seqs`, which is live, and as many of the others as are in memory with it. If
+    /// it is not, it is read.
+    pub(crate) fn fetch(&mut self, seqs: Range<u64>, env: &mut Surroundings) -> Option<Run> {
+        let mut caches = std::iter::once(&mut self.cache).chain(&mut self.paging.aside);
+        if let Some((held, chunk)) = caches.find_map(|cache| cache.find(seqs.start)) {
+            let index = |seq: u64| (seq.min(held.end) - held.start) as u32;
+            return Some(chunk.part(index(seqs.start)..index(seqs.end)));
         }
-        let persistent = self.shelves[1].live().contains(seq);
-        let span = self.shelves[usize::from(persistent)].span_of(seq);
-        let span = span.expect("a live message is in memory or in a span").clone();
-        self.paging.loading = true;
-        Some(LoadRequest { shelf: self.shelf_id(persistent), span })
+        self.request(seqs.start, true, env);
+        None
     }
 
-    pub(crate) fn read_ahead(&mut self) -> Option<LoadRequest> {
+    pub(crate) fn request_load(&mut self, seq: u64, env: &mut Surroundings) {
+        self.request(seq, false, env);
+    }
+
+    fn request(&mut self, seq: u64, aside: bool, env: &mut Surroundings) {
+        if std::mem::replace(&mut self.paging.loading[usize::from(aside)], true) {
+            return;
+        }
+        let lane = self.lanes.entry(lane_of(seq));
+        let persistent = lane.persistent.live().contains(seq);
+        let span = lane.shelf(persistent).span_of(seq);
+        let span = span.expect("a live message is in memory or in a span").clone();
+        let shelf = ShelfId { queue: self.id, lane: lane.number(), persistent };
+        env.loads.push(LoadRequest { shelf, span, aside });
+    }
+
+    pub(crate) fn read_ahead(&mut self, env: &mut Surroundings) {
         let reached = |loaded: &mut Range<u64>| {
             !self.ready.any_in(0..loaded.start + (loaded.end - loaded.start) / 4)
         };
-        let loaded =
-            self.paging.last_loaded.take_if(reached).filter(|_| self.consumers.len() > 0)?;
-        let next = self.ready.first_in(loaded.end..u64::MAX)?;
-        if self.cache.holds(next) { None } else { self.request_load(next) }
+        let loaded = self.paging.last_loaded.take_if(reached).filter(|_| self.consumers.len() > 0);
+        let next = loaded.and_then(|loaded| self.ready.first_in(loaded.end..u64::MAX));
+        if let Some(next) = next.filter(|&next| !self.cache.holds(next)) {
+            self.request_load(next, env);
+        }
     }
 
-    /// Takes in what was read, and returns how many ready messages were missing from it. Those
-    /// are discarded, so that the queue can go on.
+    /// Takes in what was read, and returns how many live messages were missing from it. Those are
+    /// discarded, so that the queue can go on.
     pub fn loaded(&mut self, request: &LoadRequest, runs: Loaded, log: &Log) -> u64 {
-        self.paging = Paging { loading: false, last_loaded: Some(request.span.seqs.clone()) };
+        let LoadRequest { shelf, span, aside } = request;
+        self.paging.loading[usize::from(*aside)] = false;
         // Only what the read itself lacks can be lost. What is merely not cached is read again.
-        let (mut lost, mut from) = (Vec::new(), request.span.seqs.start);
+        let (mut lost, mut from) = (Vec::new(), span.seqs.start);
         for (first, run) in &runs {
             self.find_lost(request, from..*first, &mut lost);
             from = from.max(first + u64::from(run.count()));
         }
-        self.find_lost(request, from..request.span.seqs.end, &mut lost);
-        for (first, run) in runs {
-            let seqs = first..first + u64::from(run.count());
-            if self.first_absent(request.shelf, seqs.clone()).is_some() {
-                // The same messages may be cached in runs that were cut or joined differently.
-                self.cache.retain_in(seqs, |_| false);
-                self.cache.insert(first, Parcel { run, shared: None }, None);
+        self.find_lost(request, from..span.seqs.end, &mut lost);
+        let live = self.lanes.entry(shelf.lane).shelf(shelf.persistent).live();
+        let runs =
+            runs.into_iter().map(|(first, run)| (first..first + u64::from(run.count()), run));
+        if *aside {
+            let aside = &mut self.paging.aside[usize::from(shelf.persistent)];
+            *aside = Cache::default();
+            for (seqs, run) in runs.filter(|(seqs, _)| live.any_in(seqs.clone())) {
+                aside.insert(seqs.start, run.into(), None, 0);
+            }
+        } else {
+            self.paging.last_loaded = Some(span.seqs.clone());
+            for (seqs, run) in runs {
+                if first_absent(&mut self.cache, [&self.ready, live], seqs.clone()).is_some() {
+                    // The same messages may be cached in runs that were cut or joined differently.
+                    self.cache.retain_in(seqs.clone(), |_| false);
+                    self.cache.insert(seqs.start, run.into(), None, 0);
+                }
             }
         }
-        lost.iter().for_each(|&word| _ = self.ready.remove(word));
-        self.discard(&lost, log);
-        lost.len() as u64
+        if !lost.is_empty() {
+            lost.iter().for_each(|&word| _ = self.ready.remove(word));
+            self.discard(&lost, log);
+            if self.rules.max_bytes.is_some() {
+                self.scale.reset(self.ready.clone());
+            }
+        }
+        lost.iter().map(|word| word.count()).sum()
     }
 
-    /// Adds to `lost` the ready messages in `gap` that exist nowhere but in the requested span.
+    /// Adds to `lost` the live messages in `gap` that exist nowhere but in the requested span.
     fn find_lost(&mut self, request: &LoadRequest, mut gap: Range<u64>, lost: &mut Vec<Word>) {
+        let shelf = self.lanes.entry(request.shelf.lane).shelf(request.shelf.persistent);
         let place = |span: &Span| (span.file, span.offset);
-        while let Some(seq) = self.first_absent(request.shelf, gap.clone()) {
+        while let Some(seq) = first_absent(&mut self.cache, [shelf.live(); 2], gap.clone()) {
             // Otherwise it moved while the read was under way, and is asked for again.
-            let home = self.shelves[usize::from(request.shelf.persistent)].span_of(seq);
-            if home.map(place) == Some(place(&request.span)) {
-                lost.extend(Word::covering(seq..seq + 1));
+            if shelf.span_of(seq).map(place) == Some(place(&request.span)) {
+                Word::of(seq).join(lost);
             }
             gap.start = seq + 1;
         }
     }
 
-    /// The first ready message of the shelf within `seqs` that is not in memory.
-    fn first_absent(&mut self, shelf: ShelfId, mut seqs: Range<u64>) -> Option<u64> {
-        let live = self.shelves[usize::from(shelf.persistent)].live();
-        loop {
-            let mut words = self.ready.words_in(seqs.clone()).map(|word| live.intersect(word));
-            let seq = words.find(|word| word.bits != 0)?.bounds().start;
-            match self.cache.find(seq) {
-                Some((held, _)) => seqs.start = held.end,
-                None => return Some(seq),
-            }
-        }
-    }
-
-    pub fn relocate(&mut self, persistent: bool, sources: &[FileId], moved: Vec<Span>) {
-        self.shelves[usize::from(persistent)].relocate(sources, moved);
+    pub fn relocate(&mut self, shelf: ShelfId, sources: &[FileId], moved: Vec<Span>) {
+        self.lanes.entry(shelf.lane).shelf_mut(shelf.persistent).relocate(sources, moved);
     }
 
     /// Counts a run that other queues share in full.
     pub fn cached_bytes(&self) -> u64 {
-        self.cache.bytes()
+        self.cache.bytes() + self.private_bytes()
+    }
+
+    /// What it has in memory besides [`Self::cached_runs`].
+    pub fn private_bytes(&self) -> u64 {
+        self.paging.aside.iter().map(Cache::bytes).sum::<u64>() + self.schedule.bytes()
     }
 
     pub fn cached_runs(&self) -> impl Iterator<Item = &Run> {
@@ -145,5 +192,22 @@ impl<O: Outlet> Queue<O> {
     /// Forgets what can be read back.
     pub fn evict_written(&mut self) {
         self.cache.drop_written();
+        self.paging.aside = Default::default();
+    }
+}
+
+/// The first number within `seqs` that is in both sets and not in the cache.
+fn first_absent(
+    cache: &mut Cache,
+    [one, other]: [&SeqSet; 2],
+    mut seqs: Range<u64>,
+) -> Option<u64> {
+    loop {
+        let mut words = one.words_in(seqs.clone()).map(|word| other.intersect(word));
+        let seq = words.find(|word| word.bits != 0)?.bounds().start;
+        match cache.find(seq) {
+            Some((held, _)) => seqs.start = held.end,
+            None => return Some(seq),
+        }
     }
 }

@@ -14,32 +14,12 @@ use crate::block_buffer::{BLOCK, BlockBuffer};
 use crate::disk::Disk;
 use crate::files::Position;
 use crate::space::Claim;
-use crate::{FORMAT_VERSION, QueueId, RecoveryError, Shelf, Space};
+use crate::{FORMAT_VERSION, QueueImage, RecoveryError, Space};
 
 const SLOTS: [&str; 2] = ["checkpoint.a", "checkpoint.b"];
 const MAGIC: &[u8; 8] = b"LEVERETC";
 const CHECKED_FROM: usize = 12;
 const HEADER_LEN: usize = 29;
-
-/// A queue's state at one moment.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct QueueImage {
-    pub id: QueueId,
-    pub next_seq: u64,
-    /// No message from here on has been delivered.
-    pub undelivered_from: u64,
-    pub persistent: Shelf,
-    /// Keeps files alive while the broker runs, and is not stored.
-    #[serde(skip)]
-    pub transient: Shelf,
-}
-
-impl QueueImage {
-    pub fn empty(id: QueueId) -> Self {
-        let (persistent, transient) = Default::default();
-        Self { id, next_seq: 0, undelivered_from: 0, persistent, transient }
-    }
-}
 
 /// What a checkpoint says about the log.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

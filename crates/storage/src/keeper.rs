@@ -28,11 +28,8 @@ pub struct Survey<'a> {
 }
 
 impl Survey<'_> {
-    fn shelves(&self) -> impl Iterator<Item = (ShelfId, &Shelf)> {
-        self.queues.iter().flat_map(|image| {
-            let id = |persistent| ShelfId { queue: image.id, persistent };
-            [(id(true), &image.persistent), (id(false), &image.transient)]
-        })
+    pub(crate) fn shelves(&self) -> impl Iterator<Item = (ShelfId, &Shelf)> {
+        self.queues.iter().flat_map(QueueImage::shelves)
     }
 }
 
@@ -156,7 +153,7 @@ impl Keeper {
     ) -> io::Result<Vec<(FileId, u64, Usage)>> {
         let usage: BTreeMap<_, _> = usage::measure(survey.shelves().map(|(_, shelf)| shelf));
         self.holds_transient =
-            survey.queues.iter().any(|image| image.transient.spans().next().is_some());
+            survey.shelves().any(|(id, shelf)| !id.persistent && shelf.spans().next().is_some());
         let files = FileId::list(&*self.disk)?;
         self.offered.retain(|file| files.contains_key(file));
         let (mut used, mut reusable, mut unused) = (Vec::new(), Vec::new(), Vec::new());

@@ -5,6 +5,7 @@ mod block_buffer;
 mod checkpoint;
 pub mod disk;
 mod files;
+mod image;
 mod keeper;
 mod loader;
 mod log;
@@ -20,8 +21,8 @@ mod window;
 
 use serde::{Deserialize, Serialize};
 
-pub use checkpoint::QueueImage;
 pub use files::FileId;
+pub use image::{Lane, Lanes, QueueImage, lane_of};
 pub use keeper::{Keeper, Survey};
 pub use loader::{Loaded, Loader};
 pub use log::{Hold, Log, LogWriter, Parcel, SharedBody, Ticket};

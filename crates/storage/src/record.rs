@@ -9,6 +9,7 @@
 //! 4 link      queue u64 | first u64 | count u32 | flags u8 | offset u64 | length u32
 //! 5 settled   queue u64 | (word index u64 | bits u64)*
 //! 6 topology  a command
+//! 7 note      queue u64 | the queue's own bytes
 //! ```
 //!
 //! The checksum is a CRC-32 of all that follows it, seeded with the record's file and offset. So a
@@ -20,7 +21,7 @@ use leveret_message::DecodeError;
 use leveret_message::wire::{Field, Reader};
 
 use crate::block_buffer::{BLOCK, BlockBuffer};
-use crate::{FORMAT_VERSION, FileId, QueueId, ShelfId, Word};
+use crate::{FORMAT_VERSION, FileId, QueueId, ShelfId, Word, lane_of};
 
 pub const HEADER_LEN: usize = 10;
 pub const BATCH_LEN: usize = HEADER_LEN + 29;
@@ -28,6 +29,7 @@ const ENQUEUED_LEN: usize = HEADER_LEN + 21;
 const WORD_LEN: usize = 16;
 const PERSISTENT: u8 = 1;
 const SHARED: u8 = 2;
+const TIMED: u8 = 4;
 
 /// The first record of a batch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +53,8 @@ pub struct Enqueued {
     pub count: u32,
     /// Other queues may link to these messages.
     pub shared: bool,
+    /// See [`Parcel::timed`](crate::Parcel::timed). It matters only to a replay of the log.
+    pub timed: bool,
 }
 
 impl Enqueued {
@@ -80,6 +84,7 @@ pub enum Record<'a> {
     /// Read the words with [`decode_words`].
     Settled(QueueId, &'a [u8]),
     Topology(&'a [u8]),
+    Note(QueueId, &'a [u8]),
 }
 
 impl<'a> Record<'a> {
@@ -89,7 +94,7 @@ impl<'a> Record<'a> {
             Self::Padding(zeros) => HEADER_LEN + zeros,
             Self::Messages(_, Payload::Run(run)) => ENQUEUED_LEN + run.len(),
             Self::Messages(_, Payload::Link(_)) => ENQUEUED_LEN + 12,
-            Self::Settled(_, words) => HEADER_LEN + 8 + words.len(),
+            Self::Settled(_, bytes) | Self::Note(_, bytes) => HEADER_LEN + 8 + bytes.len(),
             Self::Topology(command) => HEADER_LEN + command.len(),
         }
     }
@@ -103,6 +108,7 @@ impl<'a> Record<'a> {
             Self::Messages(_, Payload::Link(_)) => 4,
             Self::Settled(..) => 5,
             Self::Topology(_) => 6,
+            Self::Note(..) => 7,
         };
         (self.len() as u32).write(out);
         out.extend_from_slice(&[0, 0, 0, 0, FORMAT_VERSION, kind]);
@@ -113,11 +119,12 @@ impl<'a> Record<'a> {
                 out.push(batch.ends_file.into());
             }
             Self::Padding(zeros) => out.resize(out.len() + zeros, 0),
-            Self::Messages(Enqueued { shelf, first, count, shared }, payload) => {
+            Self::Messages(Enqueued { shelf, first, count, shared, timed }, payload) => {
                 shelf.queue.0.write(out);
                 first.write(out);
                 count.write(out);
-                out.push(u8::from(shelf.persistent) * PERSISTENT + u8::from(shared) * SHARED);
+                let flags = [(shelf.persistent, PERSISTENT), (shared, SHARED), (timed, TIMED)];
+                out.push(flags.iter().map(|&(set, flag)| u8::from(set) * flag).sum());
                 match payload {
                     Payload::Run(run) => out.extend_from_slice(run),
                     Payload::Link(target) => {
@@ -126,9 +133,9 @@ impl<'a> Record<'a> {
                     }
                 }
             }
-            Self::Settled(queue, words) => {
+            Self::Settled(queue, bytes) | Self::Note(queue, bytes) => {
                 queue.0.write(out);
-                out.extend_from_slice(words);
+                out.extend_from_slice(bytes);
             }
             Self::Topology(command) => out.extend_from_slice(command),
         }
@@ -163,18 +170,18 @@ impl<'a> Record<'a> {
                 let (queue, first, count) =
                     (QueueId(reader.read()?), reader.read()?, reader.read()?);
                 let flags: u8 = reader.read()?;
-                let shelf = ShelfId { queue, persistent: flags & PERSISTENT != 0 };
+                let [persistent, shared, timed] =
+                    [PERSISTENT, SHARED, TIMED].map(|flag| flags & flag != 0);
+                let shelf = ShelfId { queue, lane: lane_of(first), persistent };
                 let payload = match kind {
                     3 => Payload::Run(reader.0),
                     _ => Payload::Link(Target { offset: reader.read()?, len: reader.read()? }),
                 };
-                Self::Messages(
-                    Enqueued { shelf, first, count, shared: flags & SHARED != 0 },
-                    payload,
-                )
+                Self::Messages(Enqueued { shelf, first, count, shared, timed }, payload)
             }
             5 => Self::Settled(QueueId(reader.read()?), reader.0),
             6 => Self::Topology(reader.0),
+            7 => Self::Note(QueueId(reader.read()?), reader.0),
             _ => return Ok(None),
         }))
     }
@@ -200,7 +207,7 @@ pub fn claimed_len(bytes: &[u8]) -> Option<usize> {
 
 /// Whether a record might start with `header`, which is cheaper to ask than whether one does.
 pub fn is_plausible(header: &[u8]) -> bool {
-    matches!(header.get(8..HEADER_LEN), Some([FORMAT_VERSION, 1..=6]))
+    matches!(header.get(8..HEADER_LEN), Some([FORMAT_VERSION, 1..=7]))
 }
 
 fn checksum(record: &[u8], file: FileId, offset: u64) -> [u8; 4] {

@@ -18,7 +18,7 @@ use crate::window::{Unreadable, Window};
 use crate::{FileId, QueueId, Shelf, ShelfId, Sizes, Space, Span, usage};
 
 /// Owns the shared runs in a segment, which only links reach.
-const NOBODY: ShelfId = ShelfId { queue: QueueId(0), persistent: false };
+const NOBODY: ShelfId = ShelfId { queue: QueueId(0), lane: 0, persistent: false };
 const READ_AHEAD: usize = 256 << 10;
 
 /// Where messages have moved. The sources stay until a checkpoint finds them unused.

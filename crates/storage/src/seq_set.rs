@@ -9,13 +9,44 @@ use serde::{Deserialize, Serialize};
 const PAGE_WORDS: u64 = 16;
 
 /// Some of the 64 numbers that start at `index * 64`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Word {
     pub index: u64,
     pub bits: u64,
 }
 
 impl Word {
+    #[inline]
+    pub fn of(seq: u64) -> Self {
+        Self { index: seq / 64, bits: 1 << (seq % 64) }
+    }
+
+    #[inline]
+    pub fn lane(self) -> u16 {
+        crate::lane_of(self.index * 64)
+    }
+
+    /// `other` has the same index.
+    #[inline]
+    pub fn without(self, other: Self) -> Self {
+        Self { bits: self.bits & !other.bits, ..self }
+    }
+
+    /// Its `count` lowest numbers.
+    pub fn lowest(self, count: u64) -> Self {
+        let rest = (0..count.min(self.count())).fold(self.bits, |rest, _| rest & (rest - 1));
+        Self { bits: self.bits ^ rest, ..self }
+    }
+
+    /// Adds itself to `words`, within the last one if it can.
+    #[inline]
+    pub fn join(self, words: &mut Vec<Self>) {
+        match words.last_mut() {
+            Some(last) if last.index == self.index => last.bits |= self.bits,
+            _ => words.extend((self.bits != 0).then_some(self)),
+        }
+    }
+
     #[inline]
     pub fn covering(range: Range<u64>) -> impl Iterator<Item = Self> {
         let indexes =
@@ -76,7 +107,7 @@ impl SeqSet {
     }
 
     pub fn contains(&self, seq: u64) -> bool {
-        self.any_in(seq..seq + 1)
+        self.intersect(Word::of(seq)).bits != 0
     }
 
     pub fn insert(&mut self, word: Word) {
@@ -144,6 +175,12 @@ impl SeqSet {
         Word { bits: removed, ..word }
     }
 
+    /// Adds a set whose numbers are all above these, and in other lanes.
+    pub fn append(&mut self, later: &Self) {
+        self.pages.extend(later.pages.clone());
+        self.len += later.len;
+    }
+
     pub fn insert_range(&mut self, range: Range<u64>) {
         Word::covering(range).for_each(|word| self.insert(word));
     }
@@ -191,6 +228,10 @@ impl SeqSet {
             return word.count();
         }
         self.words_in(range).map(Word::count).sum()
+    }
+
+    pub fn first(&self) -> Option<u64> {
+        self.first_in(0..u64::MAX)
     }
 
     pub fn any_in(&self, range: Range<u64>) -> bool {

@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::record::{Enqueued, Payload, Record};
 use crate::{FileId, QueueId, SeqSet, Sizes, Word};
 
-/// A queue has a shelf for its persistent messages and one for its transient ones.
+/// Each lane of a queue has a shelf for its persistent messages and one for its transient ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShelfId {
     pub queue: QueueId,
+    pub lane: u16,
     pub persistent: bool,
 }
 

@@ -53,6 +53,13 @@ impl Space {
         bytes as u64 <= self.free.load(Ordering::Relaxed) + self.full_reserve / 4
     }
 
+    /// Whether messages may move between queues. That takes room before it frees any, so it must
+    /// leave most of the reserve to consumers.
+    pub fn allows_moves(&self) -> bool {
+        let is_ample = |reserve: &u64| *reserve >= self.full_reserve / 4 * 3;
+        !self.is_low() || self.reserve.try_lock().as_deref().is_some_and(is_ample)
+    }
+
     /// Measures the disk, and restores the reserve if there is room for it.
     pub fn refresh(&self) {
         let mut reserve = self.reserve.lock();

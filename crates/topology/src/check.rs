@@ -3,7 +3,7 @@
 
 use leveret_message::TableRef;
 
-use crate::routing::headers;
+use crate::routing::{headers, spread};
 use crate::state::Exchange;
 use crate::{
     Binding, Command, Destination, ExchangeKind, ExchangeSpec, Owner, QueueEntry, QueueSpec,
@@ -76,16 +76,18 @@ impl Topology {
             resource.check_same("durable", spec.durable, current.durable)?;
             resource.check_same("auto_delete", spec.auto_delete, current.auto_delete)?;
             resource.check_same("internal", spec.internal, current.internal)?;
-            arguments::check_same_exchange(
-                resource,
-                spec.arguments.view(),
-                current.arguments.view(),
-            )?;
+            spec.check_equivalent(resource, current)?;
             return Ok(None);
         }
         resource.check_prefix()?;
-        arguments::check_exchange(resource, spec.arguments.view())?;
-        Ok(Some(Command::DeclareExchange { vhost: vhost.name.clone(), name: name.into(), spec }))
+        spec.check(resource)?;
+        let id = spec.needs_id().then(|| self.next_queue_id());
+        Ok(Some(Command::DeclareExchange {
+            vhost: vhost.name.clone(),
+            name: name.into(),
+            id,
+            spec,
+        }))
     }
 
     /// `server_named` says that the broker chose `name`.
@@ -106,10 +108,14 @@ impl Topology {
             }
             resource.check_same("durable", spec.survives_restart(), current.survives_restart())?;
             resource.check_same("auto_delete", spec.auto_delete, current.auto_delete)?;
-            arguments::check_same_queue(resource, spec.arguments.view(), current.arguments.view())?;
+            arguments::queue::check_equivalent(
+                resource,
+                spec.arguments.view(),
+                current.arguments.view(),
+            )?;
             return Ok(None);
         }
-        arguments::check_queue(resource, &spec)?;
+        arguments::queue::check(resource, &spec)?;
         let id = self.next_queue_id();
         Ok(Some(Command::DeclareQueue { vhost: vhost.name.clone(), name: name.into(), id, spec }))
     }
@@ -125,8 +131,11 @@ impl Topology {
     ) -> Checked {
         let exchange = vhost.exchange(source)?;
         let binding = Binding::new(destination()?, key, arguments);
-        if exchange.spec.kind == ExchangeKind::Headers {
-            headers::Mode::of(arguments)?;
+        match exchange.spec.routes_as()? {
+            ExchangeKind::Headers => _ = headers::Mode::of(arguments)?,
+            ExchangeKind::ConsistentHash => _ = spread::weight(key)?,
+            ExchangeKind::LocalRandom => spread::check_local(&binding)?,
+            _ => {}
         }
         if exchange.bindings.contains(&binding) {
             return Ok(None);

@@ -16,13 +16,39 @@ pub struct Owner(pub u64);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
-    AddVhost { name: Name },
-    DeclareExchange { vhost: Name, name: Name, spec: ExchangeSpec },
-    DeleteExchange { vhost: Name, name: Name },
-    DeclareQueue { vhost: Name, name: Name, id: QueueId, spec: QueueSpec },
-    DeleteQueue { id: QueueId },
-    Bind { vhost: Name, source: Name, binding: Binding },
-    Unbind { vhost: Name, source: Name, binding: Binding },
+    AddVhost {
+        name: Name,
+    },
+    /// Queues keep a delayed exchange's messages, and a deduplicating one's keys, under its `id`.
+    DeclareExchange {
+        vhost: Name,
+        name: Name,
+        id: Option<QueueId>,
+        spec: ExchangeSpec,
+    },
+    DeleteExchange {
+        vhost: Name,
+        name: Name,
+    },
+    DeclareQueue {
+        vhost: Name,
+        name: Name,
+        id: QueueId,
+        spec: QueueSpec,
+    },
+    DeleteQueue {
+        id: QueueId,
+    },
+    Bind {
+        vhost: Name,
+        source: Name,
+        binding: Binding,
+    },
+    Unbind {
+        vhost: Name,
+        source: Name,
+        binding: Binding,
+    },
 }
 
 impl Command {
@@ -40,10 +66,27 @@ pub enum ExchangeKind {
     Fanout,
     Topic,
     Headers,
+    ConsistentHash,
+    ModulusHash,
+    Random,
+    LocalRandom,
+    Delayed,
+    Deduplication,
 }
 
 impl ExchangeKind {
-    const ALL: [Self; 4] = [Self::Direct, Self::Fanout, Self::Topic, Self::Headers];
+    const ALL: [Self; 10] = [
+        Self::Direct,
+        Self::Fanout,
+        Self::Topic,
+        Self::Headers,
+        Self::ConsistentHash,
+        Self::ModulusHash,
+        Self::Random,
+        Self::LocalRandom,
+        Self::Delayed,
+        Self::Deduplication,
+    ];
 
     fn name(self) -> &'static str {
         match self {
@@ -51,6 +94,12 @@ impl ExchangeKind {
             Self::Fanout => "fanout",
             Self::Topic => "topic",
             Self::Headers => "headers",
+            Self::ConsistentHash => "x-consistent-hash",
+            Self::ModulusHash => "x-modulus-hash",
+            Self::Random => "x-random",
+            Self::LocalRandom => "x-local-random",
+            Self::Delayed => "x-delayed-message",
+            Self::Deduplication => "x-message-deduplication",
         }
     }
 

@@ -8,11 +8,11 @@ mod refusal;
 mod routing;
 mod state;
 
-pub use arguments::{check_consumer_arguments, check_ttl};
+pub use arguments::check_ttl;
 pub use command::{
     Binding, Command, Destination, ExchangeKind, ExchangeSpec, Name, Owner, QueueSpec,
 };
 pub use leveret_storage::QueueId;
 pub use refusal::{Refusal, RefusalKind, Resource};
-pub use routing::{Envelope, Route};
-pub use state::{QueueEntry, Topology, Vhost};
+pub use routing::{Envelope, Route, Sender};
+pub use state::{ExchangeRef, QueueEntry, Topology, Vhost};

@@ -3,12 +3,14 @@
 
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
-use leveret_message::{Table, Value};
+use foldhash::{HashMap, HashSet};
+use leveret_message::Table;
+use leveret_queue::Filter;
 
-use crate::arguments::ALTERNATE_EXCHANGE;
 use crate::routing::Bindings;
-use crate::{Binding, Command, Destination, ExchangeKind, ExchangeSpec, Name, QueueId, QueueSpec};
+use crate::{
+    Binding, Command, Destination, ExchangeKind, ExchangeSpec, Name, QueueId, QueueSpec, Resource,
+};
 
 /// Name, type and whether it is internal.
 const BUILT_IN: [(&str, ExchangeKind, bool); 6] = [
@@ -30,6 +32,10 @@ pub struct Topology {
     last_queue_id: u64,
     vhosts: HashMap<Name, Vhost>,
     queues: HashMap<QueueId, QueueEntry>,
+    /// The exchanges that have an id.
+    numbered: HashMap<QueueId, ExchangeRef>,
+    /// Those that were deleted since [`Self::take_ended`].
+    ended: Vec<QueueId>,
     weight: usize,
 }
 
@@ -40,6 +46,11 @@ pub struct Vhost {
     pub(crate) queues: HashMap<Name, QueueId>,
     /// Each destination with each exchange that is bound to it.
     sources: BTreeSet<(Destination, Name)>,
+    /// The queues that need a time of arrival, and those that may refuse a message.
+    pub(crate) timing: HashSet<QueueId>,
+    pub(crate) refusing: HashSet<QueueId>,
+    /// The ids of exchanges that the current command has deleted.
+    ended: Vec<QueueId>,
 }
 
 #[derive(Debug)]
@@ -47,6 +58,19 @@ pub(crate) struct Exchange {
     pub spec: ExchangeSpec,
     pub alternate: Option<Name>,
     pub bindings: Bindings,
+    id: Option<QueueId>,
+    /// The queue that holds its delayed messages.
+    pub holder: Option<QueueId>,
+    pub filter: Option<Filter>,
+}
+
+/// An exchange that has an id.
+#[derive(Clone, Debug)]
+pub struct ExchangeRef {
+    pub vhost: Name,
+    pub name: Name,
+    /// A queue with that id holds its messages.
+    pub is_delayed: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -88,6 +112,28 @@ impl Topology {
         self.queues.values()
     }
 
+    pub fn exchange_with_id(&self, id: QueueId) -> Option<&ExchangeRef> {
+        self.numbered.get(&id)
+    }
+
+    /// Names a queue or exchange for the log.
+    pub fn describe(&self, id: QueueId) -> String {
+        let exchange = self.exchange_with_id(id).map(|it| Resource::exchange(&it.vhost, &it.name));
+        let resource = self.queue(id).map(QueueEntry::resource).or(exchange);
+        resource.map_or_else(|| "a deleted queue".into(), |resource| resource.to_string())
+    }
+
+    /// The ids of all queues, and of the exchanges that hold messages as a queue does.
+    pub fn holders(&self) -> impl Iterator<Item = QueueId> {
+        let delayed = self.numbered.iter().filter(|(_, exchange)| exchange.is_delayed);
+        self.queues.keys().chain(delayed.map(|(id, _)| id)).copied()
+    }
+
+    /// The ids of the exchanges that have been deleted since the last call.
+    pub fn take_ended(&mut self) -> Vec<QueueId> {
+        std::mem::take(&mut self.ended)
+    }
+
     /// Applies `command`, and returns the record that [`Self::replay`] takes.
     pub fn apply(&mut self, command: Command) -> Vec<u8> {
         self.version += 1;
@@ -121,6 +167,7 @@ impl Topology {
         commands.extend(exchanges().map(|(vhost, (name, exchange))| Command::DeclareExchange {
             vhost: vhost.clone(),
             name: name.clone(),
+            id: exchange.id,
             spec: exchange.spec.clone(),
         }));
         for (vhost, (source, exchange)) in exchanges() {
@@ -157,67 +204,89 @@ impl Topology {
                         internal,
                         arguments,
                     };
-                    self.weight += vhost.add_exchange(name.into(), spec);
+                    self.weight += vhost.add_exchange(name.into(), None, spec);
                 }
             }
-            Command::DeclareExchange { vhost, name, spec } => {
-                self.weight += self.vhosts.get_mut(&vhost)?.add_exchange(name, spec);
+            Command::DeclareExchange { vhost, name, id, spec } => {
+                self.last_queue_id = self.last_queue_id.max(id.map_or(0, |id| id.0));
+                let is_delayed = spec.kind == ExchangeKind::Delayed;
+                self.weight += self.vhosts.get_mut(&vhost)?.add_exchange(name.clone(), id, spec);
+                self.numbered.extend(id.map(|id| (id, ExchangeRef { vhost, name, is_delayed })));
             }
             Command::DeleteExchange { vhost, name } => {
                 self.weight -= self.vhosts.get_mut(&vhost)?.remove(Destination::Exchange(name));
+                self.note_ended(&vhost);
             }
             Command::DeclareQueue { vhost, name, id, spec } => {
                 self.last_queue_id = self.last_queue_id.max(id.0);
                 if let Some(&namesake) = self.vhosts.get(&vhost)?.queues.get(&name) {
                     self.change(Command::DeleteQueue { id: namesake });
                 }
-                self.vhosts.get_mut(&vhost)?.queues.insert(name.clone(), id);
-                self.weight += weight(&spec.arguments, "");
-                self.queues.insert(id, QueueEntry { id, vhost, name, spec });
+                let entry = QueueEntry { id, vhost, name, spec };
+                let (vhost, rules) = (self.vhosts.get_mut(&entry.vhost)?, entry.rules());
+                vhost.queues.insert(entry.name.clone(), id);
+                vhost.timing.extend(rules.needs_arrival().then_some(id));
+                vhost.refusing.extend(rules.may_refuse().then_some(id));
+                self.weight += weight(&entry.spec.arguments, "");
+                self.queues.insert(id, entry);
             }
             Command::DeleteQueue { id } => {
                 let entry = self.queues.remove(&id)?;
                 let vhost = self.vhosts.get_mut(&entry.vhost)?;
                 vhost.queues.remove(&entry.name);
+                vhost.timing.remove(&id);
+                vhost.refusing.remove(&id);
                 self.weight -=
                     weight(&entry.spec.arguments, "") + vhost.remove(Destination::Queue(id));
+                self.note_ended(&entry.vhost);
             }
             Command::Bind { vhost, source, binding } => {
                 let vhost = self.vhosts.get_mut(&vhost)?;
-                match &binding.destination {
-                    Destination::Queue(id) => _ = self.queues.get(id)?,
-                    Destination::Exchange(name) => _ = vhost.exchanges.get(name)?,
-                }
+                let name = match &binding.destination {
+                    Destination::Queue(id) => self.queues.get(id)?.name.clone(),
+                    Destination::Exchange(name) => vhost.exchanges.get_key_value(name)?.0.clone(),
+                };
                 let (destination, added) =
                     (binding.destination.clone(), weight(&binding.arguments, &binding.key));
-                vhost.exchanges.get_mut(&source)?.bindings.insert(binding).then_some(())?;
+                vhost.exchanges.get_mut(&source)?.bindings.insert(binding, name).then_some(())?;
                 vhost.sources.insert((destination, source));
                 self.weight += added;
             }
-            Command::Unbind { vhost, source, binding } => {
-                let vhost = self.vhosts.get_mut(&vhost)?;
+            Command::Unbind { vhost: name, source, binding } => {
+                let vhost = self.vhosts.get_mut(&name)?;
                 let mut unused = Vec::new();
                 self.weight -= vhost.unbind(&source, &binding, &mut unused);
                 self.weight -= unused.pop().map_or(0, |exchange| vhost.remove(exchange));
+                self.note_ended(&name);
             }
         }
         Some(())
+    }
+
+    fn note_ended(&mut self, vhost: &str) {
+        for id in self.vhosts.get_mut(vhost).into_iter().flat_map(|vhost| vhost.ended.drain(..)) {
+            self.numbered.remove(&id);
+            self.ended.push(id);
+        }
     }
 }
 
 /// Each method returns the weight that it added or removed.
 impl Vhost {
-    fn add_exchange(&mut self, name: Name, spec: ExchangeSpec) -> usize {
+    fn add_exchange(&mut self, name: Name, id: Option<QueueId>, spec: ExchangeSpec) -> usize {
         if self.exchanges.contains_key(&name) {
             return 0;
         }
-        let alternate = match spec.arguments.view().get(ALTERNATE_EXCHANGE) {
-            Some(Value::String(name)) => str::from_utf8(name).ok().map(Name::from),
-            _ => None,
-        };
         let added = weight(&spec.arguments, "");
-        self.exchanges
-            .insert(name, Exchange { bindings: Bindings::new(spec.kind), alternate, spec });
+        let exchange = Exchange {
+            alternate: spec.alternate(),
+            bindings: Bindings::new(&spec),
+            id,
+            holder: id.filter(|_| spec.kind == ExchangeKind::Delayed),
+            filter: id.and_then(|id| spec.filter(id)),
+            spec,
+        };
+        self.exchanges.insert(name, exchange);
         added
     }
 
@@ -245,6 +314,7 @@ impl Vhost {
                 && let Some(exchange) = self.exchanges.remove(name)
             {
                 removed += weight(&exchange.spec.arguments, "");
+                self.ended.extend(exchange.id);
                 for binding in exchange.bindings.iter() {
                     self.sources.remove(&(binding.destination.clone(), name.clone()));
                     removed += weight(&binding.arguments, &binding.key);

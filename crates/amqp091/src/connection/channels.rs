@@ -94,17 +94,21 @@ impl Connection {
         if !fault.closes_only_channel() {
             return Err(fault.into());
         }
+        self.close_with(number, &fault, output);
+        Ok(())
+    }
+
+    pub(super) fn close_with(&mut self, number: u16, fault: &Fault, output: &mut Output) {
         tracing::debug!(peer = %self.peer, channel = number, reason = ?fault.to_string(), "closing a channel");
         self.close_channel(number, false);
         self.channels.insert(number, Box::new(Channel { closing: true, ..Channel::default() }));
         fault.write(number, &mut output.frames);
-        Ok(())
     }
 
     /// Returns how many of its consumers have yet to end.
     fn close_channel(&mut self, number: u16, awaited: bool) -> usize {
         let Some(channel) = self.channels.remove(&number) else { return 0 };
-        self.confirms.retain(|confirm| confirm.channel != number);
+        self.confirms.forget_channel(number);
         _ = self.client.count_buffered(channel.buffered, 0);
         if let Some(address) = &channel.reply_address {
             self.consumers.remove(&address.consumer);
@@ -127,7 +131,7 @@ impl Connection {
             uncommitted.transaction.roll_back(&mut channel.unsettled);
         }
         for held in channel.unsettled.take_all() {
-            self.client.settle(held, Outcome::Requeue, &mut channel.shared_prefetch);
+            self.client.settle(held, Outcome::Fail, &mut channel.shared_prefetch);
         }
     }
 }

@@ -141,7 +141,11 @@ impl Connection {
             channel.reply_address.insert(self.client.open_reply_address()).consumer
         } else {
             let limited = !consumer.no_ack;
-            let terms = Terms { prefetch: channel.prefetch.filter(|_| limited), exclusive };
+            let terms = Terms {
+                prefetch: channel.prefetch.filter(|_| limited),
+                exclusive,
+                ..Terms::default()
+            };
             self.client.request_consume(
                 queue,
                 terms,
@@ -164,7 +168,7 @@ impl Connection {
 
     /// Forgets a consumer that has ended or never started.
     pub(super) fn forget_consumer(&mut self, id: ConsumerId) -> Option<Consumer> {
-        self.client.cancel(id);
+        self.client.retire(id);
         let consumer = self.consumers.remove(&id)?;
         if let Some(channel) = consumer.channel.and_then(|number| self.channels.get_mut(&number)) {
             channel.consumers.remove(&consumer.tag);
@@ -219,7 +223,7 @@ impl Connection {
     ) -> u64 {
         let Some(channel) = self.channels.get_mut(&number) else { return 0 };
         if !no_ack {
-            return channel.unsettled.add(source, delivery.seqs());
+            return channel.unsettled.add(source, delivery.seqs(), delivery.ack_by);
         }
         self.client.accept(source, delivery);
         channel.unsettled.skip(delivery.run.count())
@@ -240,6 +244,7 @@ impl Connection {
             (tag.as_bytes(), self.agreement.frame_max - frame::OVERHEAD, output.added());
         for (delivery_tag, message) in (first_tag..).zip(run.messages()) {
             let (exchange, routing_key) = (message.exchange, message.routing_key);
+            let redelivered = redelivered || message.is_suspect();
             Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key }
                 .write(*number, &mut output.frames);
             output.content(*number, &message, run, max_payload);
@@ -264,6 +269,7 @@ impl Connection {
         for message in run.messages() {
             let (exchange, routing_key, messages) =
                 (message.exchange, message.routing_key, saturated(remaining));
+            let redelivered = redelivered || message.is_suspect();
             output.method(
                 number,
                 Method::BasicGetOk { delivery_tag, redelivered, exchange, routing_key, messages },

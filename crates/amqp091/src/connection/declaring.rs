@@ -99,6 +99,7 @@ impl Connection {
                     client.request_counts(&queue);
                     return Ok(Some(Need::Reply));
                 }
+                client.note_use(&queue);
                 no_wait
             }
             // These two wait even with no-wait, since they may still be refused.

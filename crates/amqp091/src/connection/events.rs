@@ -5,7 +5,7 @@ use std::task::Context;
 use leveret_amqp091_codec::Method;
 use leveret_broker::{Event, Reply};
 
-use super::{Connection, Exit, Need, Waiting};
+use super::{COMMIT, Connection, Exit, Need, Waiting};
 use crate::Output;
 use crate::fault::{Code, Fault};
 
@@ -45,10 +45,12 @@ impl Connection {
                 }
             }
             Event::Reply(reply) => return self.resume(reply, output),
+            Event::Refused(tokens) => self.confirms.refuse(tokens),
+            Event::AcksDue => return self.check_acks(output),
             // The flush and the feed that follow act on these.
             Event::Stored(_) | Event::TryAgain => {}
             Event::Shutdown => {
-                self.send_confirms(output);
+                self.confirms.send(self.client.stored_through(), output);
                 let text = "broker forced connection closure with reason 'shutdown'";
                 return Err(Code::ConnectionForced.outside_method(text).into());
             }
@@ -60,8 +62,12 @@ impl Connection {
         let stored = self.client.stored_through();
         let is_stored =
             |waiting: &mut Waiting| matches!(waiting.need, Need::Stored(batch) if batch <= stored);
-        if let Some(waiting) = self.waiting.take_if(is_stored) {
-            output.method(waiting.channel, Method::TxCommitOk);
+        let Some(Waiting { channel, .. }) = self.waiting.take_if(is_stored) else { return };
+        if self.confirms.take_refusal_of_commit() {
+            let fault = Code::PreconditionFailed.because("partial tx completion").during(COMMIT);
+            self.close_with(channel, &fault, output);
+        } else {
+            output.method(channel, Method::TxCommitOk);
         }
     }
 

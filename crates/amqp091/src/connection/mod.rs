@@ -10,16 +10,16 @@ mod events;
 mod publishing;
 mod settling;
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use foldhash::HashMap;
 use leveret_amqp091_codec::{Frame, FrameKind, Method, MethodId};
-use leveret_broker::{Client, ConsumerId, Serial};
+use leveret_broker::{Client, ConsumerId, Outcome, Serial};
 
 use self::consuming::Consumer;
-use self::publishing::{PUBLISH, PendingConfirm};
+use self::publishing::PUBLISH;
 use crate::channel::Channel;
+use crate::confirms::Confirms;
 use crate::fault::{self, Code, Fault};
 use crate::handshake::Agreement;
 use crate::{Options, Output, Stall};
@@ -70,7 +70,7 @@ pub struct Connection {
     channels: HashMap<u16, Box<Channel>>,
     consumers: HashMap<ConsumerId, Consumer>,
     waiting: Option<Waiting>,
-    confirms: VecDeque<PendingConfirm>,
+    confirms: Confirms,
     /// Channels whose shared prefetch has gained room during this read.
     stale_limits: Vec<u16>,
     /// The part of the output that is deliveries.
@@ -88,7 +88,7 @@ impl Connection {
             channels: HashMap::default(),
             consumers: HashMap::default(),
             waiting: None,
-            confirms: VecDeque::new(),
+            confirms: Confirms::default(),
             stale_limits: Vec::new(),
             delivered: 0,
             blocked: false,
@@ -128,7 +128,7 @@ impl Connection {
                 self.client.refresh_limit(&mut channel.shared_prefetch);
             }
         }
-        self.send_confirms(output);
+        self.confirms.send(self.client.stored_through(), output);
         self.answer_commit(output);
     }
 
@@ -232,14 +232,20 @@ impl Connection {
         }
         match (method, method.id()) {
             (&Method::BasicAck { delivery_tag, multiple }, _) => {
-                self.settle(number, delivery_tag, multiple, None)
+                self.settle(number, delivery_tag, multiple, Outcome::Accept)
             }
-            (&Method::BasicNack { delivery_tag, multiple, requeue }, _) => {
-                self.settle(number, delivery_tag, multiple, Some(requeue))
-            }
-            (&Method::BasicReject { delivery_tag, requeue }, _) => {
-                self.settle(number, delivery_tag, false, Some(requeue))
-            }
+            (&Method::BasicNack { delivery_tag, multiple, requeue }, _) => self.settle(
+                number,
+                delivery_tag,
+                multiple,
+                if requeue { Outcome::Return } else { Outcome::Reject },
+            ),
+            (&Method::BasicReject { delivery_tag, requeue }, _) => self.settle(
+                number,
+                delivery_tag,
+                false,
+                if requeue { Outcome::Fail } else { Outcome::Reject },
+            ),
             (_, MethodId(40 | 50, _)) => self.handle_declaration(number, method),
             (_, MethodId(60, _)) => self.handle_basic(number, method, output),
             _ => self.handle_channel_method(number, method, output),

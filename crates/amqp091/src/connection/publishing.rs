@@ -2,24 +2,17 @@
 
 use leveret_amqp091_codec::frame::{self, BASIC_CLASS};
 use leveret_amqp091_codec::{ContentHeader, Frame, FrameKind, Method, MethodId};
-use leveret_broker::{Admission, Alarm, Published, Serial};
+use leveret_broker::{Admission, Alarm, Publication, Published};
 use leveret_message::{Message, Properties};
 
 use super::{Connection, not_open, open};
 use crate::channel::{Content, Mode};
+use crate::confirms::{IN_TRANSACTION, UNCONFIRMED};
 use crate::fault::{self, Code, Fault};
 use crate::{Output, Stall};
 
 pub(super) const PUBLISH: MethodId = MethodId(BASIC_CLASS, 40);
 const NO_ROUTE: u16 = 312;
-
-/// A channel's publishes in one batch.
-pub(super) struct PendingConfirm {
-    batch: Serial,
-    pub channel: u16,
-    last_tag: u64,
-    multiple: bool,
-}
 
 impl Connection {
     /// Handles a publish method, a content header or a body frame. If the whole message follows in
@@ -65,7 +58,7 @@ impl Connection {
                 *rest = &rest[len..];
                 self.publish(
                     number,
-                    Message { exchange, routing_key, properties, body },
+                    Message { exchange, routing_key, properties, body, facts: &[] },
                     mandatory,
                     rest.len(),
                     output,
@@ -133,6 +126,7 @@ impl Connection {
                     routing_key: &content.routing_key,
                     properties,
                     body,
+                    facts: &[],
                 };
                 self.publish(frame.channel, message, content.mandatory, 0, output)
             }
@@ -157,23 +151,20 @@ impl Connection {
                 .because(format_args!("cannot decode the message's properties: {error}"))
         })?;
         let channel = open(&mut self.channels, number)?;
-        let (transaction, returns) = match &mut channel.mode {
+        let (transaction, token, returns) = match &mut channel.mode {
             Mode::Transactional(uncommitted) => {
-                (Some(&mut uncommitted.transaction), &mut uncommitted.returns)
+                (Some(&mut uncommitted.transaction), IN_TRANSACTION, &mut uncommitted.returns)
             }
-            _ => (None, &mut output.frames),
+            Mode::Confirm { .. } => (None, self.confirms.next_token(), &mut output.frames),
+            Mode::Plain => (None, UNCONFIRMED, &mut output.frames),
         };
-        let published = self.client.publish(
-            message,
-            &properties,
-            channel.reply_address.as_ref(),
-            transaction,
-            following,
-        )?;
+        let (properties, reply_address) = (&properties, channel.reply_address.as_ref());
+        let publication = Publication { properties, reply_address, transaction, token, following };
+        let published = self.client.publish(message, publication)?;
         if let Published::Unroutable(changed) = published
             && mandatory
         {
-            let Message { exchange, routing_key, properties, body } = message;
+            let Message { exchange, routing_key, properties, body, .. } = message;
             Method::BasicReturn { code: NO_ROUTE, text: b"NO_ROUTE", exchange, routing_key }
                 .write(number, returns);
             let max_payload = self.agreement.frame_max - frame::OVERHEAD;
@@ -190,19 +181,7 @@ impl Connection {
             Mode::Transactional(_) => self.count_buffers(number)?,
             Mode::Confirm { published } => {
                 *published += 1;
-                let batch = self.client.current_batch();
-                let confirm = PendingConfirm {
-                    batch,
-                    channel: number,
-                    last_tag: *published,
-                    multiple: false,
-                };
-                match self.confirms.back_mut() {
-                    Some(last) if last.batch == batch && last.channel == number => {
-                        *last = PendingConfirm { multiple: true, ..confirm }
-                    }
-                    _ => self.confirms.push_back(confirm),
-                }
+                self.confirms.add(self.client.current_batch(), number, *published);
             }
         }
         Ok(())
@@ -212,23 +191,6 @@ impl Connection {
         let channel = open(&mut self.channels, number)?;
         let now = channel.measure_buffers();
         Ok(self.client.count_buffered(std::mem::replace(&mut channel.buffered, now), now)?)
-    }
-
-    pub(super) fn send_confirms(&mut self, output: &mut Output) {
-        let stored = self.client.stored_through();
-        let is_safe = |confirm: &mut PendingConfirm| confirm.batch <= stored;
-        while let Some(mut confirm) = self.confirms.pop_front_if(is_safe) {
-            while let Some(later) = self
-                .confirms
-                .pop_front_if(|later| is_safe(later) && later.channel == confirm.channel)
-            {
-                confirm = PendingConfirm { multiple: true, ..later };
-            }
-            output.method(
-                confirm.channel,
-                Method::BasicAck { delivery_tag: confirm.last_tag, multiple: confirm.multiple },
-            );
-        }
     }
 
     /// Asks the broker, and tells the peer when it becomes blocked or unblocked.

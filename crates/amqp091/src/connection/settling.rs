@@ -3,26 +3,20 @@
 use leveret_amqp091_codec::Method;
 use leveret_broker::Outcome;
 
-use super::{Connection, Handled, Need, open};
+use super::{Connection, Exit, Handled, Need, open};
 use crate::Output;
 use crate::channel::{Channel, Mode, Uncommitted};
 use crate::fault::{Code, Fault};
 
 impl Connection {
-    /// `requeue` is absent for an ack.
     #[inline]
     pub(super) fn settle(
         &mut self,
         number: u16,
         tag: u64,
         multiple: bool,
-        requeue: Option<bool>,
+        outcome: Outcome,
     ) -> Handled {
-        let outcome = match requeue {
-            None => Outcome::Accept,
-            Some(false) => Outcome::Reject,
-            Some(true) => Outcome::Requeue,
-        };
         let Channel { mode, unsettled, shared_prefetch, .. } = open(&mut self.channels, number)?;
         if !shared_prefetch.is_stale() && self.stale_limits.last() != Some(&number) {
             self.stale_limits.push(number);
@@ -47,9 +41,32 @@ impl Connection {
         }
         let channel = open(&mut self.channels, number)?;
         for held in channel.unsettled.take_all() {
-            self.client.settle(held, Outcome::Requeue, &mut channel.shared_prefetch);
+            self.client.settle(held, Outcome::Return, &mut channel.shared_prefetch);
         }
         self.stale_limits.push(number);
+        Ok(())
+    }
+
+    /// Closes the channels that have held a message for too long.
+    pub(super) fn check_acks(&mut self, output: &mut Output) -> Result<(), Exit> {
+        let mut overdue = Vec::new();
+        for (&number, channel) in &self.channels {
+            overdue.extend(self.client.check_acks(&channel.unsettled).map(|ms| (number, ms)));
+        }
+        for (number, timeout) in overdue {
+            // Its answer must not follow the close.
+            if self.waiting.as_ref().is_some_and(|waiting| waiting.channel == number) {
+                self.client.watch_acks(0);
+                continue;
+            }
+            let fault = Code::PreconditionFailed.outside_method(format_args!(
+                "delivery acknowledgement on channel {number} timed out. Timeout value used: \
+                 {timeout} ms. This timeout value can be configured, see consumers doc guide to \
+                 learn more"
+            ));
+            tracing::warn!(peer = %self.peer, channel = number, "an acknowledgement timed out");
+            self.fail_channel(number, fault, output)?;
+        }
         Ok(())
     }
 
@@ -70,6 +87,8 @@ impl Connection {
             Some(Need::Stored(self.client.commit(transaction, &mut channel.shared_prefetch)))
         } else {
             transaction.roll_back(&mut channel.unsettled);
+            // Their deadlines may have been passed over meanwhile.
+            self.client.watch_acks(0);
             output.method(number, Method::TxRollbackOk);
             None
         };

@@ -1,18 +1,25 @@
 //! Consuming, getting and settling.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use leveret_message::TableRef;
 use leveret_storage::Word;
-use leveret_topology::check_consumer_arguments;
 use smallvec::smallvec;
 
 use super::Client;
 use crate::gate::Gate;
 use crate::mail::{Command, Request, Settlement};
-use crate::{ConsumerId, Delivery, Held, Outcome, QueueId, Refusal, Source, Terms};
+use crate::{
+    ConsumerId, Delivery, Held, Outcome, QueueId, Refusal, ReplyAddress, Source, Terms, Unsettled,
+};
 
 const UNLIMITED: i64 = i64::MAX / 2;
+
+pub(super) struct Subscription {
+    queue: QueueId,
+    cancelled: bool,
+}
 
 /// A limit on the unsettled messages of several consumers together. It counts them while it is
 /// unset too, since it may be set at any time.
@@ -44,7 +51,7 @@ impl PrefetchLimit {
 }
 
 impl Client {
-    /// The reply comes before any delivery.
+    /// The reply comes before any delivery. `arguments` give the priority.
     pub fn request_consume(
         &mut self,
         queue: &str,
@@ -52,15 +59,15 @@ impl Client {
         arguments: TableRef<'_>,
         limit: Option<&mut PrefetchLimit>,
     ) -> Result<ConsumerId, Refusal> {
-        let queue = self.with_queue(queue, |entry| {
-            check_consumer_arguments(entry.resource(), arguments).map(|()| entry.id)
-        })?;
+        let (queue, priority) =
+            self.with_queue(queue, |entry| Ok((entry.id, entry.consumer_priority(arguments)?)))?;
+        let terms = Terms { priority, ..terms };
         let consumer = ConsumerId(self.broker.next_id());
         let shared_limit = limit.map(|limit| {
             let room = limit.room();
             limit.gate.get_or_insert_with(|| Arc::new(Gate::new(room))).clone()
         });
-        self.consumers.insert(consumer, queue);
+        self.consumers.insert(consumer, Subscription { queue, cancelled: false });
         self.request(queue, Request::Consume { consumer, terms, shared_limit });
         Ok(consumer)
     }
@@ -68,9 +75,43 @@ impl Client {
     /// [`Event::Ended`](crate::Event::Ended) follows the consumer's last delivery, if it began.
     pub fn cancel(&mut self, consumer: ConsumerId) {
         self.flush();
-        if let Some(queue) = self.consumers.remove(&consumer) {
-            self.broker.send_to(queue, Command::Cancel(queue, consumer));
+        if let Some(Subscription { queue, cancelled }) = self.consumers.get_mut(&consumer)
+            && !std::mem::replace(cancelled, true)
+        {
+            self.broker.send_to(*queue, Command::Cancel(*queue, consumer));
         }
+    }
+
+    /// Forgets a consumer that has ended or never began. What it is to return must be settled first.
+    pub fn retire(&mut self, consumer: ConsumerId) {
+        self.flush();
+        if let Some(Subscription { queue, .. }) = self.consumers.remove(&consumer) {
+            self.broker.send_to(queue, Command::Retire(queue, consumer));
+        }
+    }
+
+    pub fn open_reply_address(&self) -> ReplyAddress {
+        self.broker.open_reply_address(self.inbox.clone())
+    }
+
+    /// Asks for an [`Event::AcksDue`](crate::Event::AcksDue) once `time` has passed.
+    #[inline]
+    pub fn watch_acks(&self, time: u64) {
+        if time < self.inbox.acks_due.load(Ordering::Relaxed) {
+            self.inbox.acks_due.fetch_min(time, Ordering::Relaxed);
+        }
+    }
+
+    /// If a message has been held for too long, returns the time-out in milliseconds.
+    pub fn check_acks(&mut self, unsettled: &Unsettled) -> Option<u64> {
+        let (due, queue) = unsettled.first_due()?;
+        if due >= self.broker.clock.now() {
+            self.watch_acks(due);
+            return None;
+        }
+        self.flush();
+        let own = self.broker.definitions.read().topology.queue(queue).map(|entry| entry.rules());
+        own.and_then(|rules| rules.ack_timeout).or(Some(self.broker.settings.ack_timeout))
     }
 
     pub fn request_get(&mut self, queue: &str) -> Result<(), Refusal> {
@@ -107,7 +148,7 @@ impl Client {
     pub fn give_back(&mut self, queue: QueueId, delivery: &Delivery) {
         let source = Source { queue, consumer: None };
         Word::covering(delivery.seqs())
-            .for_each(|word| self.add_settlement(source, word, Outcome::Requeue));
+            .for_each(|word| self.add_settlement(source, word, Outcome::Unseen));
     }
 
     #[inline]

@@ -10,7 +10,8 @@ use leveret_topology::{
 
 use super::Client;
 use crate::mail::{Command, Request};
-use crate::{ExchangeSpec, Name, QueueId, Refusal, RefusalKind, Reply, random_name};
+use crate::router::find_vhost;
+use crate::{ExchangeKind, ExchangeSpec, Name, QueueId, Refusal, RefusalKind, Reply, random_name};
 
 /// A queue that was declared or looked up.
 #[derive(Clone, Debug)]
@@ -25,12 +26,6 @@ pub struct QueueRef {
 pub enum Binder<'a> {
     Queue(&'a str),
     Exchange(&'a str),
-}
-
-pub(super) fn find_vhost<'a>(topology: &'a Topology, name: &str) -> Result<&'a Vhost, Refusal> {
-    topology
-        .vhost(name)
-        .ok_or_else(|| RefusalKind::NotAllowed.because(format_args!("vhost {name} not found")))
 }
 
 /// RabbitMQ removes line breaks from the names that it is asked to declare, bind or delete.
@@ -75,20 +70,18 @@ impl Client {
                     "queues, exchanges and bindings have reached their limit of {budget} bytes"
                 )));
             }
-            let created = match &change {
-                Change::DeclareQueue { id, spec, .. } => Some((*id, spec.clone())),
+            let owned = match &change {
+                Change::DeclareQueue { id, spec, .. } => spec.exclusive_to.map(|_| *id),
                 _ => None,
             };
-            // Logged before its shard hears of it, so that no checkpoint holds an unlogged queue.
-            definitions.commit(change, &self.broker.log);
-            if let Some((id, spec)) = created {
+            self.broker.commit(&mut definitions, change);
+            if let Some(id) = owned {
                 let owned = &mut self.exclusive_queues;
                 if owned.len() == owned.capacity() {
                     owned.retain(|&id| definitions.topology.queue(id).is_some());
                     owned.reserve(owned.len());
                 }
-                owned.extend(spec.exclusive_to.map(|_| id));
-                self.broker.send_to(id, Command::Create(id, spec));
+                owned.push(id);
             }
         }
         if durable || self.must_await_changes() {
@@ -114,6 +107,12 @@ impl Client {
     }
 
     pub fn declare_exchange(&mut self, name: &str, spec: ExchangeSpec) -> Result<(), Refusal> {
+        if !self.broker.settings.local_random_exchanges
+            && spec.routes_as() == Ok(ExchangeKind::LocalRandom)
+        {
+            return Err(RefusalKind::PreconditionFailed
+                .because("x-local-random exchange is disabled by configuration"));
+        }
         let durable = spec.durable;
         self.change(|topology, vhost| {
             Ok((topology.check_declare_exchange(vhost, &cleaned(name), spec)?, durable))
@@ -137,7 +136,7 @@ impl Client {
         auto_delete: bool,
         arguments: TableRef<'_>,
     ) -> Result<QueueRef, Refusal> {
-        if self.reply_name_is_live(name).is_some() {
+        if self.broker.reply_name_is_live(name).is_some() {
             return self.find_queue(name);
         }
         let name = cleaned(name);
@@ -159,7 +158,7 @@ impl Client {
     }
 
     pub fn find_queue(&mut self, name: &str) -> Result<QueueRef, Refusal> {
-        match self.reply_name_is_live(name) {
+        match self.broker.reply_name_is_live(name) {
             Some(true) => Ok(QueueRef { name: name.into(), id: None }),
             Some(false) => Err(Resource::queue(&self.vhost, name).not_found()),
             None => self.with_queue(&cleaned(name), |entry| {
@@ -174,6 +173,11 @@ impl Client {
             Some(id) => self.request(id, Request::Counts(self.declared)),
             None => _ = self.inbox.reply(Reply::Counts { messages: 0, consumers: 1 }),
         }
+    }
+
+    /// Keeps the queue from expiring, as [`Self::request_counts`] does.
+    pub fn note_use(&mut self, queue: &QueueRef) {
+        queue.id.into_iter().for_each(|id| self.broker.send_to(id, Command::NoteUse(id)));
     }
 
     pub fn request_purge(&mut self, name: &str) -> Result<(), Refusal> {

@@ -5,8 +5,6 @@ mod admission;
 mod affinity;
 mod consume;
 mod declare;
-mod direct_reply;
-mod outgoing;
 mod publish;
 mod receipts;
 mod transaction;
@@ -18,20 +16,22 @@ use std::task::Context;
 pub use admission::Admission;
 pub use consume::PrefetchLimit;
 pub use declare::{Binder, QueueRef};
-pub use direct_reply::{DIRECT_REPLY_TO, ReplyAddress};
 use foldhash::HashMap;
 use leveret_storage::{Hold, Ticket};
-use leveret_topology::{Command as Change, Owner};
-pub use publish::Published;
+use leveret_topology::{Command as Change, Owner, Sender};
+use parking_lot::{ArcRwLockReadGuard, RawRwLock};
+pub use publish::{Publication, Published};
 pub use receipts::Serial;
 pub use transaction::Transaction;
 
 use self::affinity::Affinity;
-use self::outgoing::Outgoing;
-use self::publish::Router;
+use self::consume::Subscription;
 use self::receipts::Receipts;
+use crate::definitions::Definitions;
 use crate::inbox::{Inbox, output_cost};
-use crate::mail::{Batch, Command, Request, Settlement};
+use crate::mail::{Command, Request, Settlement};
+use crate::outgoing::Outgoing;
+use crate::router::Router;
 use crate::{Broker, ConsumerId, Event, Name, QueueId, Refusal, RefusalKind, Reply, User};
 
 /// Dropping it cancels its consumers and deletes its exclusive queues. Messages that it has passed
@@ -42,12 +42,16 @@ pub struct Client {
     user: User,
     vhost: Name,
     inbox: Arc<Inbox>,
+    /// Held from the first publish of a batch to its flush: one lock for all its messages.
+    definitions: Option<ArcRwLockReadGuard<RawRwLock, Definitions>>,
     router: Router,
+    /// For the facts of one message after another.
+    facts: Vec<u8>,
     outgoing: Outgoing,
     settlements: Vec<Settlement>,
     receipts: Receipts,
     affinity: Affinity,
-    consumers: HashMap<ConsumerId, QueueId>,
+    consumers: HashMap<ConsumerId, Subscription>,
     /// Some may have been deleted since.
     exclusive_queues: Vec<QueueId>,
     /// Covers the durable declarations that this client has made or relied on.
@@ -86,7 +90,9 @@ impl Broker {
             user,
             vhost: vhost.into(),
             inbox,
-            router: Router::default(),
+            definitions: None,
+            router: Router::new(Sender::Client),
+            facts: Vec::new(),
             outgoing: Outgoing::default(),
             settlements: Vec::new(),
             receipts: Receipts::default(),
@@ -110,13 +116,16 @@ impl Client {
                 Event::Delivery { queue, delivery, .. } => {
                     self.output_taken += output_cost(&delivery.run);
                     self.affinity.note(self.broker.shard_of(*queue));
+                    self.watch_acks(delivery.ack_by);
+                }
+                Event::Reply(Reply::Got { delivery: Some(delivery), .. }) => {
+                    self.watch_acks(delivery.ack_by)
                 }
                 Event::DirectReply { run, .. } => self.output_taken += output_cost(run),
-                Event::Ended(consumer) => _ = self.consumers.remove(consumer),
                 Event::Stored(serial) => {
                     self.update_receipts(|receipts| receipts.part_stored(*serial))
                 }
-                Event::Reply(_) | Event::TryAgain | Event::Shutdown => {}
+                _ => {}
             }
         }
         events
@@ -139,7 +148,7 @@ impl Client {
     /// Hands over what has gathered. Call it before every pause: from its first publish until now
     /// the client keeps the topology from changing.
     pub fn flush(&mut self) {
-        self.router.release();
+        (self.definitions, self.router.steps, self.facts) = Default::default();
         if self.outgoing.is_used() || !self.settlements.is_empty() {
             let (outgoing, settlements) =
                 (self.outgoing.take(), std::mem::take(&mut self.settlements));
@@ -149,17 +158,12 @@ impl Client {
 
     fn hand_over(
         &mut self,
-        mut outgoing: Outgoing,
+        outgoing: Outgoing,
         settlements: Vec<Settlement>,
         hold: Option<Arc<Hold>>,
     ) {
-        let mut batches = smallvec::SmallVec::<[Batch; 2]>::new();
-        batches.resize_with(self.broker.shards.len(), Batch::default);
         let (wants_receipt, weight) = (outgoing.is_used() || hold.is_some(), outgoing.weight());
-        outgoing.replies.drain(..).for_each(|(address, run)| self.broker.send_reply(&address, run));
-        outgoing.into_publishes(|publish| {
-            batches[self.broker.shard_of(publish.queue)].publishes.push(publish)
-        });
+        let mut batches = outgoing.into_batches(&self.broker);
         for settlement in settlements {
             batches[self.broker.shard_of(settlement.source.queue)].settlements.push(settlement);
         }
@@ -199,10 +203,8 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        self.router.release();
-        for (consumer, queue) in self.consumers.drain() {
-            self.broker.send_to(queue, Command::Cancel(queue, consumer));
-        }
+        let consumers = Vec::from_iter(self.consumers.keys().copied());
+        consumers.iter().for_each(|&consumer| self.cancel(consumer));
         for event in self.inbox.events.close() {
             match event {
                 Event::Delivery { queue, delivery, .. }
@@ -213,10 +215,11 @@ impl Drop for Client {
             }
         }
         self.flush();
+        consumers.into_iter().for_each(|consumer| self.retire(consumer));
         for &id in &self.exclusive_queues {
             let mut definitions = self.broker.definitions.write();
             if definitions.topology.queue(id).is_some() {
-                definitions.commit(Change::DeleteQueue { id }, &self.broker.log);
+                self.broker.commit(&mut definitions, Change::DeleteQueue { id });
                 self.broker.send_to(id, Command::Remove(id));
             }
         }

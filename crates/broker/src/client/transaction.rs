@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::outgoing::Outgoing;
 use super::{Client, PrefetchLimit, Serial};
+use crate::outgoing::Outgoing;
 use crate::{Held, Outcome, Unsettled};
 
 #[derive(Default)]

@@ -28,13 +28,18 @@ impl Shard {
             .map(|bytes| {
                 CHUNK_OVERHEAD + if seen.insert(bytes.as_ptr()) { bytes.len() as u64 } else { 0 }
             })
-            .sum()
+            .sum::<u64>()
+            + self.queues.values().map(|hosted| hosted.queue.private_bytes()).sum::<u64>()
     }
 
     pub(super) fn free_memory(&mut self) {
         let mut unwritten = Vec::new();
         for (&id, hosted) in &mut self.queues {
             hosted.queue.evict_written();
+            if hosted.queue.spill_timers(&self.env) && !std::mem::replace(&mut hosted.touched, true)
+            {
+                self.touched.push(id);
+            }
             unwritten.extend(hosted.queue.unwritten().map(|(arrival, first)| (arrival, id, first)));
         }
         // The reserve is for draining, and with publishers blocked nothing more will arrive.

@@ -1,29 +1,24 @@
 //! A shard: the queues of one event loop. It takes every waiting command, and only then delivers
 //! and wakes the log, so that the busier it is, the larger its batches.
 
+mod hosted;
 mod memory;
+mod moves;
 mod requests;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use foldhash::HashMap;
-use leveret_queue::{LoadRequest, Queue};
+use leveret_queue::{Arrival, LoadRequest, Queue, Surroundings};
 use leveret_storage::{Loaded, QueueImage, Ticket};
-use leveret_topology::QueueSpec;
 
+pub(crate) use self::hosted::{Charter, Hosted};
 use crate::inbox::{Inbox, Link};
-use crate::mail::{Batch, Command, Errand, Note, Publish, Settlement};
-use crate::{Broker, Event, QueueId, Reply};
-
-struct Hosted {
-    queue: Queue<Link>,
-    auto_delete: bool,
-    /// Whether it is in [`Shard::touched`].
-    touched: bool,
-}
+use crate::mail::{Batch, Command, Errand, Note, Publish, Request, Settlement};
+use crate::{Broker, Event, QueueId, Reply, Sleep};
 
 /// Something that waits for a sync.
 enum Deferred {
@@ -35,35 +30,47 @@ pub(crate) struct Shard {
     broker: Arc<Broker>,
     index: usize,
     queues: HashMap<QueueId, Box<Hosted>>,
-    /// Queues that may have something to deliver.
+    env: Surroundings,
+    /// Queues that must be advanced.
     touched: Vec<QueueId>,
+    timers: BTreeSet<(u64, QueueId)>,
+    sleep: Option<(u64, Sleep)>,
     deferred: VecDeque<(Ticket, Deferred)>,
+    /// Requests to answer after the next read.
+    postponed: Vec<(QueueId, Request, Arc<Inbox>)>,
     /// Counts runs, and the bytes that may have come into memory since the budget was checked.
     arrivals: u64,
     arrived_bytes: u64,
+    /// Of the departures that are under way.
+    moving_bytes: u64,
+    halted: bool,
     finished: bool,
 }
 
 impl Shard {
     pub fn new(broker: Arc<Broker>, index: usize) -> Self {
-        let (queues, touched, deferred) = Default::default();
+        let (queues, touched, timers, deferred, postponed) = Default::default();
         Self {
+            env: Surroundings::new(broker.log.clone(), broker.clock.now()),
             broker,
             index,
             queues,
             touched,
+            timers,
+            sleep: None,
             deferred,
+            postponed,
             arrivals: 0,
             arrived_bytes: 0,
+            moving_bytes: 0,
+            halted: false,
             finished: false,
         }
     }
 
-    pub fn add_queue(&mut self, image: QueueImage, spec: &QueueSpec) {
-        let id = image.id;
-        let queue = Queue::new(image, spec.survives_restart(), self.broker.settings.windows);
-        self.queues
-            .insert(id, Box::new(Hosted { queue, auto_delete: spec.auto_delete, touched: false }));
+    pub fn add_queue(&mut self, id: QueueId, hosted: Box<Hosted>) {
+        self.queues.insert(id, hosted);
+        touch(&mut self.queues, &mut self.touched, id);
     }
 
     pub async fn run(mut self) {
@@ -71,16 +78,26 @@ impl Shard {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        for command in self.broker.shards[self.index].take(cx) {
+        let commands = self.broker.shards[self.index].take(cx);
+        self.env.now = self.broker.clock.now();
+        self.pace_moves();
+        for command in commands {
             self.handle(command);
             if self.finished {
                 return Poll::Ready(());
             }
         }
-        let mut touched = std::mem::take(&mut self.touched);
-        touched.drain(..).for_each(|id| self.dispatch(id));
-        self.touched = touched;
+        while let Some(&(time, id)) = self.timers.first()
+            && time <= self.env.now
+        {
+            self.timers.pop_first();
+            self.queues.entry(id).and_modify(|hosted| hosted.wake_at = None);
+            touch(&mut self.queues, &mut self.touched, id);
+        }
+        self.advance_touched();
         self.keep_budget();
+        self.advance_touched();
+        self.await_timer(cx);
         self.broker.log.submit();
         while let Some(&(ticket, _)) = self.deferred.front()
             && (self.broker.log.is_durable(ticket)
@@ -92,20 +109,70 @@ impl Shard {
         Poll::Pending
     }
 
+    fn advance_touched(&mut self) {
+        let mut touched = std::mem::take(&mut self.touched);
+        touched.drain(..).for_each(|id| self.advance(id));
+        self.touched = touched;
+    }
+
+    fn await_timer(&mut self, cx: &mut Context<'_>) {
+        let Some(&(time, _)) = self.timers.first() else { return self.sleep = None };
+        self.sleep.take_if(|(until, _)| *until > time || *until <= self.env.now);
+        let (_, sleep) =
+            self.sleep.get_or_insert_with(|| (time, self.broker.clock.sleep_until(time)));
+        if sleep.as_mut().poll(cx).is_ready() {
+            self.sleep = None;
+            cx.waker().wake_by_ref();
+        }
+    }
+
     fn handle(&mut self, command: Command) {
         match command {
             Command::Batch(batch) => self.store(batch),
             Command::Request(id, request, inbox) => self.answer(id, request, inbox),
             Command::Sync(ticket, inbox) => self.reply_after(ticket, inbox, Reply::Done),
             Command::Cancel(id, consumer) => self.cancel(id, consumer),
+            Command::Retire(id, consumer) => {
+                touch(&mut self.queues, &mut self.touched, id)
+                    .into_iter()
+                    .for_each(|queue| queue.retire(consumer));
+            }
+            Command::NoteUse(id) => {
+                self.queues.entry(id).and_modify(|hosted| hosted.queue.note_use(self.env.now));
+            }
             Command::Wake(id, gate) => {
                 self.queues.entry(id).and_modify(|hosted| hosted.queue.unpark());
-                self.dispatch(id);
+                self.advance(id);
                 self.broker.wake(&gate, gate.pass_turn());
             }
-            Command::Create(id, spec) => self.add_queue(QueueImage::empty(id), &spec),
+            Command::Create(id, charter) => {
+                let hosted = Hosted::new(
+                    QueueImage::empty(id),
+                    *charter,
+                    &self.broker.settings,
+                    self.env.now,
+                );
+                self.add_queue(id, hosted.expect("a new queue has no notes to misread"));
+            }
+            Command::ExchangeEnded(id) => {
+                self.remove(id);
+                for hosted in self.queues.values_mut() {
+                    hosted.queue.retain_filters(|scope| scope != id.0, &self.broker.log);
+                }
+            }
+            Command::Departed(farewell) => self.departed(farewell),
+            Command::Halt => {
+                self.halted = true;
+                self.pace_moves();
+                self.broker.checkpoints.send(Note::Images(Vec::new()));
+            }
             Command::Remove(id) => self.remove(id),
-            Command::Loaded(request, runs) => self.loaded(request, runs),
+            Command::Loaded(request, runs) => {
+                self.loaded(request, runs);
+                for (id, request, inbox) in std::mem::take(&mut self.postponed) {
+                    self.answer(id, request, inbox);
+                }
+            }
             Command::Survey { last } => {
                 let images = self.queues.values_mut().map(|hosted| hosted.queue.image()).collect();
                 self.broker.checkpoints.send(Note::Images(images));
@@ -114,7 +181,7 @@ impl Shard {
             Command::Relocated(relocation) => {
                 for (shelf, spans) in relocation.moved {
                     if let Some(hosted) = self.queues.get_mut(&shelf.queue) {
-                        hosted.queue.relocate(shelf.persistent, &relocation.sources, spans);
+                        hosted.queue.relocate(shelf, &relocation.sources, spans);
                     }
                 }
             }
@@ -123,31 +190,40 @@ impl Shard {
     }
 
     /// Whatever names a queue that has been deleted is dropped, as if it had come just before.
-    fn store(&mut self, Batch { publishes, settlements, receipt, hold }: Batch) {
-        let log = &self.broker.log;
-        let mut ticket = Ticket::default();
+    fn store(&mut self, Batch { publishes, settlements, receipt, hold, moved: _moved }: Batch) {
+        let (mut ticket, mut refused) = (Ticket::default(), Vec::new());
         let mut last_run = std::ptr::null();
-        for Publish { queue, persistent, parcel } in publishes {
-            if std::mem::replace(&mut last_run, parcel.run.bytes().as_ptr()) != last_run {
+        for Publish { queue, arrival, tokens } in publishes {
+            let bytes = arrival.parcel.run.bytes();
+            if std::mem::replace(&mut last_run, bytes.as_ptr()) != last_run {
                 self.arrivals += 1;
-                self.arrived_bytes += parcel.run.bytes().len() as u64;
+                self.arrived_bytes += bytes.len() as u64;
             }
             self.arrived_bytes += leveret_queue::CHUNK_OVERHEAD;
             if let Some(queue) = touch(&mut self.queues, &mut self.touched, queue) {
-                ticket = ticket.max(queue.enqueue(parcel, persistent, self.arrivals, log));
+                let enqueued =
+                    queue.enqueue(Arrival { order: self.arrivals, ..arrival }, &mut self.env);
+                ticket = ticket.max(enqueued.ticket);
+                let token = |&index: &u32| tokens.as_ref()?.get(index as usize).copied();
+                refused.extend(enqueued.refused.iter().filter_map(token));
             }
         }
         for Settlement { source, outcome, words } in settlements {
             if let Some(queue) = touch(&mut self.queues, &mut self.touched, source.queue) {
-                queue.settle(source.consumer, &words, outcome, log);
+                queue.settle(source.consumer, &words, outcome, &self.env);
             }
         }
+        self.run_errands();
+        let log = &self.broker.log;
         if hold.is_some() {
             // This covers the transaction's settlements. It also makes one that wrote nothing wait,
             // or a stream of those could keep the log held for ever.
             ticket = log.latest();
         }
         if let Some((inbox, serial)) = receipt {
+            if !refused.is_empty() {
+                inbox.events.send(Event::Refused(refused));
+            }
             // Behind the deliveries, so that on one core the consumer's task runs first.
             let deferred = (ticket, Deferred::Event(inbox, Event::Stored(serial)));
             if log.is_durable(ticket) {
@@ -158,15 +234,34 @@ impl Shard {
         }
     }
 
-    fn dispatch(&mut self, id: QueueId) {
+    fn advance(&mut self, id: QueueId) {
         let Some(hosted) = self.queues.get_mut(&id) else { return };
         hosted.touched = false;
-        if let Some(request) = hosted.queue.dispatch() {
+        if hosted.queue.abandoned_at().is_some_and(|time| time <= self.env.now) {
+            self.delete(id);
+            return;
+        }
+        // A timer that has become needless is left to run out, which costs less than moving it.
+        if let Some(time) = hosted.queue.advance(&mut self.env)
+            && hosted.wake_at.is_none_or(|set| time < set)
+        {
+            if let Some(set) = hosted.wake_at.replace(time) {
+                self.timers.remove(&(set, id));
+            }
+            self.timers.insert((time, id));
+        }
+        self.run_errands();
+    }
+
+    /// Does what queues have asked for.
+    fn run_errands(&mut self) {
+        while let Some(request) = self.env.loads.pop() {
             let log = &self.broker.log;
             let ticket =
                 if log.is_written(&request.span) { Ticket::default() } else { log.latest() };
             self.after(ticket, Deferred::Load(request));
         }
+        std::mem::take(&mut self.env.departures).into_iter().for_each(|each| self.forward(each));
     }
 
     fn loaded(&mut self, request: LoadRequest, runs: Loaded) {
@@ -176,14 +271,16 @@ impl Shard {
         self.arrived_bytes += runs.iter().map(|(_, run)| run.bytes().len() as u64).sum::<u64>();
         let lost = queue.loaded(&request, runs, &self.broker.log);
         if lost > 0 {
-            let LoadRequest { shelf, span } = request;
-            if let Some(entry) = self.broker.definitions.read().topology.queue(shelf.queue) {
-                let (queue, file, offset) = (entry.resource().to_string(), span.file, span.offset);
-                tracing::error!(
-                    ?queue,
-                    "lost {lost} messages: {file} is missing, or damaged after offset {offset}"
-                );
-            }
+            let LoadRequest { shelf, span, .. } = request;
+            let (owner, file, offset) = (
+                self.broker.definitions.read().topology.describe(shelf.queue),
+                span.file,
+                span.offset,
+            );
+            tracing::error!(
+                ?owner,
+                "lost {lost} messages: {file} is missing, or damaged after offset {offset}"
+            );
             self.broker.loaders[self.index].send(Errand::SetAside(span));
         }
     }
@@ -208,7 +305,7 @@ impl Shard {
     }
 }
 
-/// The queue, noted for the dispatch at the end of this round.
+/// The queue, noted for the advance at the end of this round.
 fn touch<'a>(
     queues: &'a mut HashMap<QueueId, Box<Hosted>>,
     touched: &mut Vec<QueueId>,

@@ -14,12 +14,19 @@ use crate::{ConsumerId, Event, QueueId, Refusal, RefusalKind, Reply, Source};
 impl Shard {
     pub(super) fn answer(&mut self, id: QueueId, request: Request, inbox: Arc<Inbox>) {
         // Counts must not include what a waiting consumer was about to get.
-        self.dispatch(id);
+        self.advance(id);
         let Some(queue) = touch(&mut self.queues, &mut self.touched, id) else {
             inbox.reply(Reply::Gone);
             return;
         };
-        let (messages, consumers) = (queue.ready_count(), queue.consumer_count() as u64);
+        let (mut messages, consumers) = (queue.ready_count(), queue.consumer_count() as u64);
+        match request {
+            Request::Counts(_) if queue.is_trimming() => {
+                return self.postponed.push((id, request, inbox));
+            }
+            Request::Counts(_) => queue.note_use(self.env.now),
+            _ => messages += queue.waiting_count(),
+        }
         let counts = Reply::Counts { messages, consumers };
         let link = |consumer, shared_limit| Link {
             inbox: inbox.clone(),
@@ -29,7 +36,7 @@ impl Shard {
         let (ticket, reply) = match request {
             Request::Counts(ticket) => (ticket, counts),
             Request::Purge => (queue.purge(&self.broker.log), counts),
-            Request::Get => return queue.get(link(None, None)),
+            Request::Get => return queue.get(link(None, None), self.env.now),
             Request::Consume { consumer, terms, shared_limit } => {
                 match queue.subscribe(consumer, link(Some(consumer), shared_limit), terms) {
                     Ok(()) => (Ticket::default(), Reply::Done),
@@ -63,19 +70,20 @@ impl Shard {
 
     pub(super) fn cancel(&mut self, id: QueueId, consumer: ConsumerId) {
         let Some(hosted) = self.queues.get_mut(&id) else { return };
-        let Some(link) = hosted.queue.cancel(consumer) else { return };
+        let Some(link) = hosted.queue.cancel(consumer, self.env.now) else { return };
         if hosted.auto_delete && hosted.queue.consumer_count() == 0 {
             self.delete(id);
         }
+        touch(&mut self.queues, &mut self.touched, id);
         link.inbox.events.send(Event::Ended(consumer));
     }
 
     /// Returns the ticket after which the queue will not come back.
-    fn delete(&mut self, id: QueueId) -> Ticket {
+    pub(super) fn delete(&mut self, id: QueueId) -> Ticket {
         let mut definitions = self.broker.definitions.write();
         let durable =
             definitions.topology.queue(id).is_some_and(|entry| entry.spec.survives_restart());
-        definitions.commit(Command::DeleteQueue { id }, &self.broker.log);
+        self.broker.commit(&mut definitions, Command::DeleteQueue { id });
         let ticket = if durable { definitions.ticket } else { Ticket::default() };
         drop(definitions);
         self.remove(id);
@@ -83,9 +91,11 @@ impl Shard {
     }
 
     pub(super) fn remove(&mut self, id: QueueId) {
-        for link in
-            self.queues.remove(&id).into_iter().flat_map(|hosted| hosted.queue.into_consumers())
-        {
+        let Some(hosted) = self.queues.remove(&id) else { return };
+        if let Some(time) = hosted.wake_at {
+            self.timers.remove(&(time, id));
+        }
+        for link in hosted.queue.into_consumers() {
             if let Some(consumer) = link.source.consumer {
                 link.inbox.events.send(Event::Ended(consumer));
             }

@@ -32,6 +32,14 @@ pub struct SharedBody(Mutex<Option<(u64, Target)>>);
 pub struct Parcel {
     pub run: Run,
     pub shared: Option<Arc<SharedBody>>,
+    /// Some message has a time of arrival, so it may have a deadline.
+    pub timed: bool,
+}
+
+impl From<Run> for Parcel {
+    fn from(run: Run) -> Self {
+        Self { run, shared: None, timed: false }
+    }
 }
 
 /// How much has been logged: the file that is being written, and the records of messages so far.
@@ -82,8 +90,8 @@ impl Log {
     pub fn append_messages(&self, shelf: ShelfId, first: u64, parcel: &Parcel) -> (Span, Ticket) {
         let run = parcel.run.bytes();
         let shared = parcel.shared.as_ref().filter(|_| run.len() >= SHORTEST_SHARED_RUN);
-        let enqueued =
-            Enqueued { shelf, first, count: parcel.run.count(), shared: shared.is_some() };
+        let (count, timed) = (parcel.run.count(), parcel.timed);
+        let enqueued = Enqueued { shelf, first, count, shared: shared.is_some(), timed };
         let mut state = self.state.lock();
         state.records += 1;
         let file = state.position.file;
@@ -104,6 +112,11 @@ impl Log {
         let mut encoded = Vec::with_capacity(size_of_val(words));
         words.iter().for_each(|&word| record::encode_word(word, &mut encoded));
         self.append_alone(Record::Settled(queue, &encoded));
+    }
+
+    /// See [`QueueImage::notes`](crate::QueueImage::notes).
+    pub fn append_note(&self, queue: QueueId, note: &[u8]) {
+        self.append_alone(Record::Note(queue, note));
     }
 
     pub fn append_topology(&self, command: &[u8]) -> Ticket {

@@ -98,10 +98,10 @@ impl Recovery {
         if !recovery.is_new() {
             recovery.replay()?;
         }
-        for image in recovery.queues.values_mut() {
-            image.persistent.trim();
+        for lane in recovery.queues.values_mut().flat_map(|image| image.lanes.iter_mut()) {
+            lane.persistent.trim();
             if !mark.clean {
-                image.undelivered_from = image.next_seq;
+                (lane.undelivered_from, lane.recovered_to) = (lane.next_seq, lane.next_seq);
             }
         }
         Ok(recovery)
@@ -138,7 +138,7 @@ impl Recovery {
         file.sync()?;
         disk.sync_directory()?;
 
-        let spans = survey.queues.iter().flat_map(|image| image.persistent.spans());
+        let spans = survey.shelves().flat_map(|(_, shelf)| shelf.spans());
         let segments = spans.map(|span| span.file).chain(self.files.into_keys());
         let next_segment = match segments.max() {
             Some(FileId::Segment(last)) => last + 1,

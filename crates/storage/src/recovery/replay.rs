@@ -118,18 +118,25 @@ impl Recovery {
             Record::Messages(of, payload) if of.shelf.persistent => {
                 let id = of.shelf.queue;
                 let image = self.queues.entry(id).or_insert_with(|| QueueImage::empty(id));
-                if of.first < image.next_seq {
+                let lane = image.lanes.entry(of.shelf.lane);
+                if of.first < lane.next_seq {
                     return;
                 }
-                image.next_seq = of.seqs().end;
-                image.persistent.add(of.seqs());
+                lane.next_seq = of.seqs().end;
+                lane.timed_from = lane.timed_from.or(of.timed.then_some(of.first));
+                lane.persistent.add(of.seqs());
                 let span = Span::of_record(self.end.file_id(), offset, of, payload);
-                image.persistent.place(span, self.sizes);
+                lane.persistent.place(span, self.sizes);
             }
             Record::Settled(id, words) => {
                 if let Some(image) = self.queues.get_mut(&id) {
-                    record::decode_words(words).for_each(|word| _ = image.persistent.settle(word));
+                    for word in record::decode_words(words) {
+                        image.lanes.entry(word.lane()).persistent.settle(word);
+                    }
                 }
+            }
+            Record::Note(id, note) => {
+                self.queues.entry(id).and_modify(|image| image.notes.push(note.to_vec()));
             }
             Record::Topology(command) => self.commands.push(command.to_vec()),
             Record::Messages(..) | Record::Batch(_) | Record::Padding(_) => {}

@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use leveret_message::{Table, TableRef};
 
+use super::spread::{Method, Spread};
 use super::targets::Targets;
 use super::topic::Trie;
 use super::{Envelope, MAX_STEPS, headers};
-use crate::{Binding, Destination, ExchangeKind};
+use crate::{Binding, Destination, ExchangeKind, ExchangeSpec, Name};
 
 #[derive(Debug)]
 enum Index {
@@ -16,6 +17,7 @@ enum Index {
     Fanout(Targets),
     Topic(Trie),
     Headers,
+    Spread(Box<Spread>),
 }
 
 #[derive(Debug)]
@@ -25,12 +27,18 @@ pub(crate) struct Bindings {
 }
 
 impl Bindings {
-    pub fn new(kind: ExchangeKind) -> Self {
-        let index = match kind {
-            ExchangeKind::Direct => Index::Direct(HashMap::default()),
-            ExchangeKind::Fanout => Index::Fanout(Targets::None),
+    pub fn new(spec: &ExchangeSpec) -> Self {
+        let spread = |method| Index::Spread(Box::new(Spread::new(method)));
+        let index = match spec.routes_as().unwrap_or(spec.kind) {
+            ExchangeKind::Direct | ExchangeKind::Delayed => Index::Direct(HashMap::default()),
+            ExchangeKind::Fanout | ExchangeKind::Deduplication => Index::Fanout(Targets::None),
             ExchangeKind::Topic => Index::Topic(Trie::default()),
             ExchangeKind::Headers => Index::Headers,
+            ExchangeKind::ConsistentHash => {
+                spread(Method::Consistent(spec.hash_subject().unwrap_or_default()))
+            }
+            ExchangeKind::ModulusHash => spread(Method::Modulus),
+            ExchangeKind::Random | ExchangeKind::LocalRandom => spread(Method::Random),
         };
         Self { all: BTreeSet::new(), index }
     }
@@ -56,7 +64,8 @@ impl Bindings {
         self.all.range(first..).take_while(move |binding| binding.destination == *destination)
     }
 
-    pub fn insert(&mut self, binding: Binding) -> bool {
+    /// `name` is the destination's.
+    pub fn insert(&mut self, binding: Binding, name: Name) -> bool {
         if self.contains(&binding) {
             return false;
         }
@@ -66,6 +75,7 @@ impl Bindings {
             Index::Fanout(targets) => targets.add(destination),
             Index::Topic(trie) => trie.insert(key, destination),
             Index::Headers => {}
+            Index::Spread(spread) => spread.insert(&binding, name),
         }
         self.all.insert(binding)
     }
@@ -85,12 +95,18 @@ impl Bindings {
             Index::Fanout(targets) => targets.remove(destination),
             Index::Topic(trie) => trie.remove(key, destination),
             Index::Headers => {}
+            Index::Spread(spread) => spread.remove(binding),
         }
         true
     }
 
-    pub fn reads_headers(&self) -> bool {
-        matches!(self.index, Index::Headers)
+    /// Whether the routing keys alone decide.
+    pub fn are_repeatable(&self) -> bool {
+        match &self.index {
+            Index::Headers => false,
+            Index::Spread(spread) => spread.is_repeatable(),
+            _ => true,
+        }
     }
 
     /// Reports each matching destination at least once, unless `steps` passes its limit first.
@@ -110,11 +126,13 @@ impl Bindings {
             Index::Topic(trie) => {
                 envelope.keys.iter().for_each(|key| trie.matching(key, steps, &mut found))
             }
+            Index::Spread(spread) => spread.choose(envelope, steps).into_iter().for_each(found),
             Index::Headers => {
                 // Reading a table takes a step for roughly each entry.
                 let cost = |table: TableRef<'_>| 1 + table.as_bytes().len() / 16;
-                let headers = headers::Sorted::new(envelope.headers);
-                *steps += cost(envelope.headers);
+                let table = envelope.properties.headers.unwrap_or_default();
+                let headers = headers::Sorted::new(table);
+                *steps += cost(table);
                 for binding in self.iter() {
                     *steps += cost(binding.arguments.view());
                     if *steps > MAX_STEPS {

@@ -2,14 +2,17 @@
 
 mod bindings;
 pub(crate) mod headers;
+pub(crate) mod spread;
 mod targets;
 mod topic;
 
 pub(crate) use bindings::Bindings;
 use foldhash::HashSet;
-use leveret_message::TableRef;
+use leveret_message::{Properties, Value};
+use leveret_queue::Filter;
 use smallvec::SmallVec;
 
+use crate::arguments::{MAX_TTL, show};
 use crate::state::Exchange;
 use crate::{Destination, QueueId, Refusal, RefusalKind, Resource, Vhost};
 
@@ -22,85 +25,187 @@ const MAX_STEPS: usize = 4_000_000;
 pub struct Envelope<'a> {
     /// The routing key, then those of `CC` and `BCC`.
     pub keys: &'a [&'a [u8]],
-    pub headers: TableRef<'a>,
+    pub properties: &'a Properties<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sender {
+    Client,
+    /// With a dead letter, or a message whose delay is over. Internal exchanges are open to it.
+    Broker,
 }
 
 /// The result of routing, reused from message to message.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Route {
-    /// In order, each once.
+    /// In order, each once. A delayed exchange that will hold the message counts as a queue.
     pub queues: Vec<QueueId>,
-    /// Another message with the same keys may go elsewhere.
-    pub depends_on_headers: bool,
+    /// The same for other queues, which it reaches only through a deduplicating exchange.
+    pub filtered: Vec<(Filter, Vec<QueueId>)>,
+    pub delay: Option<u64>,
+    /// Whether [`Rules::needs_arrival`](leveret_queue::Rules::needs_arrival) holds for any queue.
+    pub needs_arrival: bool,
+    /// Likewise.
+    pub may_refuse: bool,
+    /// Another message with the same keys would go the same way.
+    pub is_repeatable: bool,
     /// The work that it took, in destinations, trie nodes and arguments looked at.
     pub steps: usize,
 }
 
-impl Vhost {
-    /// Whether clients may publish to the exchange.
-    pub fn check_publish(&self, exchange: &[u8]) -> Result<(), Refusal> {
-        if exchange.is_empty() { Ok(()) } else { self.public_exchange(exchange).map(drop) }
+impl Route {
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty() && self.filtered.is_empty()
     }
 
-    fn public_exchange(&self, name: &[u8]) -> Result<&Exchange, Refusal> {
+    pub fn reaches(&self, queue: QueueId) -> bool {
+        let has = |queues: &Vec<QueueId>| queues.binary_search(&queue).is_ok();
+        has(&self.queues) || self.filtered.iter().any(|(_, queues)| has(queues))
+    }
+
+    pub fn without(&self, avoided: &[QueueId]) -> Self {
+        let mut route = self.clone();
+        let filtered = route.filtered.iter_mut().map(|(_, queues)| queues);
+        filtered.chain([&mut route.queues]).for_each(|ids| ids.retain(|id| !avoided.contains(id)));
+        route
+    }
+
+    fn queues_behind(&mut self, filter: Option<Filter>) -> &mut Vec<QueueId> {
+        let Some(filter) = filter else { return &mut self.queues };
+        if self.filtered.last().is_none_or(|(last, _)| *last != filter) {
+            self.filtered.push((filter, Vec::new()));
+        }
+        self.filtered.last_mut().map_or(&mut self.queues, |(_, queues)| queues)
+    }
+
+    fn remove_repeats(&mut self) {
+        self.queues.sort_unstable();
+        self.queues.dedup();
+        if !self.filtered.is_empty() {
+            let mut seen = HashSet::from_iter(self.queues.iter().copied());
+            self.filtered.retain_mut(|(_, queues)| {
+                queues.retain(|&queue| seen.insert(queue));
+                queues.sort_unstable();
+                !queues.is_empty()
+            });
+        }
+    }
+}
+
+impl Vhost {
+    pub fn queue_id(&self, name: &[u8]) -> Option<QueueId> {
+        self.queues.get(str::from_utf8(name).ok()?).copied()
+    }
+
+    /// Whether clients may publish to the exchange.
+    pub fn check_publish(&self, exchange: &[u8]) -> Result<(), Refusal> {
+        if exchange.is_empty() { Ok(()) } else { self.entrance(exchange, Sender::Client).map(drop) }
+    }
+
+    fn entrance(&self, name: &[u8], sender: Sender) -> Result<&Exchange, Refusal> {
         let found = str::from_utf8(name).ok().and_then(|name| self.exchanges.get(name));
-        found.filter(|exchange| !exchange.spec.internal).ok_or_else(|| {
-            let name = String::from_utf8_lossy(name);
-            let resource = Resource::exchange(&self.name, &name);
-            match found {
-                Some(_) => RefusalKind::AccessRefused
-                    .because(format_args!("cannot publish to internal {resource}")),
-                None => resource.not_found(),
-            }
-        })
+        found.filter(|exchange| !exchange.spec.internal || sender != Sender::Client).ok_or_else(
+            || {
+                let name = String::from_utf8_lossy(name);
+                let resource = Resource::exchange(&self.name, &name);
+                match found {
+                    Some(_) => RefusalKind::AccessRefused
+                        .because(format_args!("cannot publish to internal {resource}")),
+                    None => resource.not_found(),
+                }
+            },
+        )
     }
 
     pub fn route(
         &self,
         exchange: &[u8],
+        sender: Sender,
         envelope: Envelope<'_>,
         route: &mut Route,
     ) -> Result<(), Refusal> {
-        route.queues.clear();
-        route.depends_on_headers = false;
-        route.steps = envelope.keys.len();
+        let mut queues = std::mem::take(&mut route.queues);
+        queues.clear();
+        *route =
+            Route { queues, is_repeatable: true, steps: envelope.keys.len(), ..Route::default() };
         if exchange.is_empty() {
-            let named = |key: &&[u8]| self.queues.get(str::from_utf8(key).ok()?);
-            route.queues.extend(envelope.keys.iter().filter_map(named));
+            route.queues.extend(envelope.keys.iter().filter_map(|key| self.queue_id(key)));
         } else {
-            self.follow(self.public_exchange(exchange)?, envelope, route);
+            self.follow(self.entrance(exchange, sender)?, sender, envelope, route)?;
         }
         if route.steps > MAX_STEPS {
-            route.queues = Vec::new();
+            *route = Route::default();
             let text = format_args!("routing the message takes more than {MAX_STEPS} steps");
             return Err(RefusalKind::PreconditionFailed.because(text));
         }
-        route.queues.sort_unstable();
-        route.queues.dedup();
+        route.remove_repeats();
+        let queues =
+            || route.queues.iter().chain(route.filtered.iter().flat_map(|(_, queues)| queues));
+        let any_in =
+            |set: &HashSet<_>| !set.is_empty() && queues().any(|queue| set.contains(queue));
+        (route.needs_arrival, route.may_refuse) = (any_in(&self.timing), any_in(&self.refusing));
         Ok(())
     }
 
-    /// Visits each exchange that the message reaches once, so cycles are harmless.
-    fn follow(&self, first: &Exchange, envelope: Envelope<'_>, route: &mut Route) {
-        let mut waiting = SmallVec::<[&str; 4]>::new();
+    /// Visits each exchange that the message reaches once, so cycles are harmless. Ways without a
+    /// filter go first, since a queue on one of them gets duplicates too.
+    fn follow(
+        &self,
+        first: &Exchange,
+        sender: Sender,
+        envelope: Envelope<'_>,
+        route: &mut Route,
+    ) -> Result<(), Refusal> {
+        let mut waiting = <[SmallVec<[(&Exchange, Option<Filter>); 2]>; 2]>::default();
         let mut seen = None::<HashSet<*const Exchange>>;
-        let mut next = Some(first);
-        while let Some(exchange) = next.filter(|_| route.steps <= MAX_STEPS) {
-            let mut matched = false;
-            route.depends_on_headers |= exchange.bindings.reads_headers();
-            exchange.bindings.matching(envelope, &mut route.steps, |destination| {
-                matched = true;
-                match destination {
-                    Destination::Queue(id) => route.queues.push(*id),
-                    Destination::Exchange(name) => waiting.push(name),
-                }
-            });
-            waiting.extend(exchange.alternate.as_deref().filter(|_| !matched));
-            next = std::iter::from_fn(|| waiting.pop())
-                .filter_map(|name| self.exchanges.get(name))
-                .find(|&found| {
-                    !std::ptr::eq(found, first) && seen.get_or_insert_default().insert(found)
+        let mut next = Some((first, None));
+        while let Some((exchange, filter)) = next.filter(|_| route.steps <= MAX_STEPS) {
+            route.is_repeatable &= exchange.holder.is_none() && exchange.bindings.are_repeatable();
+            let delay = match exchange.holder.map(|_| delay_of(envelope.properties)) {
+                Some(Err(refusal)) if sender == Sender::Client => return Err(refusal),
+                delay => delay.and_then(Result::ok).flatten(),
+            };
+            if let (Some(holder), Some(_)) = (exchange.holder, delay) {
+                route.delay = delay;
+                route.queues_behind(filter).push(holder);
+            } else {
+                let (filter, mut matched, mut steps) =
+                    (exchange.filter.or(filter), false, route.steps);
+                let mut go_on = |name: &str| {
+                    if let Some(next) = self.exchanges.get(name) {
+                        waiting[usize::from(filter.or(next.filter).is_some())].push((next, filter));
+                    }
+                };
+                let queues = route.queues_behind(filter);
+                exchange.bindings.matching(envelope, &mut steps, |destination| {
+                    matched = true;
+                    match destination {
+                        Destination::Queue(id) => queues.push(*id),
+                        Destination::Exchange(name) => go_on(name),
+                    }
                 });
+                exchange.alternate.as_deref().filter(|_| !matched).into_iter().for_each(go_on);
+                route.steps = steps;
+            }
+            next = std::iter::from_fn(|| waiting.iter_mut().find_map(SmallVec::pop)).find(
+                |&(found, _)| {
+                    !std::ptr::eq(found, first) && seen.get_or_insert_default().insert(found)
+                },
+            );
         }
+        Ok(())
+    }
+}
+
+fn delay_of(properties: &Properties<'_>) -> Result<Option<u64>, Refusal> {
+    let header = properties.headers.and_then(|headers| headers.get("x-delay"));
+    let Some(value) = header.filter(|&value| value != Value::Void) else { return Ok(None) };
+    match value.as_number().map(i128::from) {
+        Some(..=0) => Ok(None),
+        Some(delay @ ..=MAX_TTL) => Ok(Some(delay as u64)),
+        _ => Err(RefusalKind::PreconditionFailed.because(format_args!(
+            "invalid x-delay '{}': expected a number of milliseconds up to {MAX_TTL}",
+            show(value)
+        ))),
     }
 }

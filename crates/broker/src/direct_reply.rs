@@ -5,8 +5,7 @@ use std::sync::atomic::Ordering;
 
 use leveret_message::Run;
 
-use super::Client;
-use crate::inbox::output_cost;
+use crate::inbox::{Inbox, output_cost};
 use crate::names::RANDOM_LEN;
 use crate::{Broker, ConsumerId, Event, random_name};
 
@@ -24,7 +23,7 @@ pub struct ReplyAddress {
 }
 
 impl ReplyAddress {
-    pub(super) fn name(&self) -> &[u8] {
+    pub(crate) fn name(&self) -> &[u8] {
         &self.name
     }
 }
@@ -37,29 +36,27 @@ impl Drop for ReplyAddress {
 
 /// Whether `key` is, or once was, a caller's address.
 #[inline]
-pub(super) fn is_address(key: &[u8]) -> bool {
+pub(crate) fn is_address(key: &[u8]) -> bool {
     key.len() == ADDRESS_PREFIX.len() + RANDOM_LEN && key.starts_with(ADDRESS_PREFIX.as_bytes())
 }
 
-impl Client {
-    pub fn open_reply_address(&self) -> ReplyAddress {
+impl Broker {
+    pub(crate) fn open_reply_address(self: &Arc<Self>, inbox: Arc<Inbox>) -> ReplyAddress {
         let name: Box<[u8]> = random_name(ADDRESS_PREFIX).into_bytes().into();
-        let consumer = ConsumerId(self.broker.next_id());
-        self.broker.reply_addresses.lock().insert(name.clone(), (self.inbox.clone(), consumer));
-        ReplyAddress { broker: self.broker.clone(), name, consumer }
+        let consumer = ConsumerId(self.next_id());
+        self.reply_addresses.lock().insert(name.clone(), (inbox, consumer));
+        ReplyAddress { broker: self.clone(), name, consumer }
     }
 
     /// If `name` belongs to direct reply-to: whether it can be replied to.
-    pub(super) fn reply_name_is_live(&self, name: &str) -> Option<bool> {
+    pub(crate) fn reply_name_is_live(&self, name: &str) -> Option<bool> {
         if name.starts_with(ADDRESS_PREFIX) {
-            return Some(self.broker.reply_addresses.lock().contains_key(name.as_bytes()));
+            return Some(self.reply_addresses.lock().contains_key(name.as_bytes()));
         }
         (name == DIRECT_REPLY_TO).then_some(true)
     }
-}
 
-impl Broker {
-    pub(super) fn send_reply(&self, address: &[u8], run: Run) {
+    pub(crate) fn send_reply(&self, address: &[u8], run: Run) {
         let Some((inbox, consumer)) = self.reply_addresses.lock().get(address).cloned() else {
             return;
         };

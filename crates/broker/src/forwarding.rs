@@ -1,0 +1,98 @@
+//! Routes the messages that leave a queue by themselves: dead letters, and those whose delay is over.
+
+use leveret_message::{
+    Death, DeathWriter, Facts, Message, Properties, Reason, Run, Value, automatic_deaths,
+};
+use leveret_topology::{ExchangeRef, QueueEntry, Sender, Topology};
+use smallvec::SmallVec;
+
+use crate::outgoing::Outgoing;
+use crate::router::{Router, find_vhost};
+use crate::{QueueId, Refusal, RefusalKind};
+
+pub(crate) struct Forwarding<'a> {
+    topology: &'a Topology,
+    router: Router,
+    properties: Vec<u8>,
+    facts: Vec<u8>,
+    pub outgoing: Outgoing,
+    /// Why a message went nowhere, or not everywhere.
+    pub fault: Option<Refusal>,
+}
+
+impl<'a> Forwarding<'a> {
+    pub fn new(topology: &'a Topology) -> Self {
+        let (properties, facts, outgoing, fault) = Default::default();
+        Self { topology, router: Router::new(Sender::Broker), properties, facts, outgoing, fault }
+    }
+
+    pub fn dead_letter(&mut self, from: &QueueEntry, reason: Reason, run: &Run, now: u64) {
+        let Some((exchange, key)) = from.dead_letter_route() else { return };
+        let death = Death { queue: from.name.as_bytes(), reason, seconds: now / 1000 };
+        let (mut writer, mut left) = (DeathWriter::default(), run.count() as usize);
+        for message in run.messages() {
+            let properties = Properties::parse(message.properties).unwrap_or_default();
+            let headers = writer.record(&message, properties.headers.unwrap_or_default(), death);
+            let properties = Properties { headers: Some(headers), expiration: None, ..properties };
+            let Facts { suspect, keys, .. } = Facts::parse(message.facts);
+            let keys = if key.is_some() { &[] } else { keys };
+            let facts = Facts { suspect, keys, has_died: true, ..Facts::default() };
+            let routing_key = key.unwrap_or(message.routing_key);
+            let visited = match find_vhost(self.topology, &from.vhost) {
+                Ok(vhost) if reason != Reason::Rejected => {
+                    automatic_deaths(headers).filter_map(|name| vhost.queue_id(name)).collect()
+                }
+                _ => SmallVec::<[QueueId; 4]>::new(),
+            };
+            left -= 1;
+            let message = Message { exchange, routing_key, ..message };
+            self.send(&from.vhost, exchange, (message, &properties, facts), &visited, left);
+        }
+    }
+
+    /// As in the plugin that defined it, the delivered `x-delay` is negative.
+    pub fn release(&mut self, from: &ExchangeRef, run: &Run) {
+        for (message, left) in run.messages().zip((0..run.count() as usize).rev()) {
+            let (properties, facts) = (
+                Properties::parse(message.properties).unwrap_or_default(),
+                Facts::parse(message.facts),
+            );
+            let delay = Value::I64(-(facts.delay.unwrap_or_default() as i64));
+            let headers = message.headers().with("x-delay", delay);
+            let properties = Properties { headers: Some(headers.view()), ..properties };
+            let facts = Facts { origin: None, ..facts };
+            self.send(&from.vhost, from.name.as_bytes(), (message, &properties, facts), &[], left);
+        }
+    }
+
+    /// `left` more messages will follow.
+    fn send(
+        &mut self,
+        vhost: &str,
+        exchange: &[u8],
+        (message, properties, facts): (Message<'_>, &Properties<'_>, Facts<'_>),
+        avoided: &[QueueId],
+        left: usize,
+    ) {
+        let mut keys = SmallVec::<[&[u8]; 2]>::from_slice(&[message.routing_key]);
+        keys.extend(facts.keys().map(|(key, _)| key));
+        let mut route = match self.router.route(self.topology, vhost, exchange, &keys, properties) {
+            Ok(route) => route,
+            Err(refusal) => return self.fault = Some(refusal),
+        };
+        let shortened;
+        if avoided.iter().any(|&queue| route.reaches(queue)) {
+            shortened = route.without(avoided);
+            route = &shortened;
+            let text = "they would go round a cycle of queues in which nobody rejects them";
+            self.fault.get_or_insert_with(|| RefusalKind::PreconditionFailed.because(text));
+        }
+        let message = Message {
+            properties: properties.encode(&mut self.properties),
+            facts: Outgoing::facts_for(route, facts, &mut self.facts),
+            ..message
+        };
+        let expected = left * message.stored_len();
+        self.outgoing.add(route, &keys, properties.is_persistent(), &message, 0, expected);
+    }
+}

@@ -1,0 +1,78 @@
+//! Moves between queues. The targets append a message to the log before its source settles it, and
+//! the log is in one order, so no crash finds it in neither.
+
+use std::sync::Arc;
+
+use leveret_queue::{Departure, Farewell};
+
+use super::Shard;
+use crate::Broker;
+use crate::forwarding::Forwarding;
+use crate::mail::{Command, Move};
+
+/// Above the backlog at which publishers wait, so that they cannot hold moves up.
+const LOG_BACKLOG: usize = 24 << 20;
+/// In milliseconds, when the log is behind.
+const RETRY: u64 = 2;
+
+impl Shard {
+    pub(super) fn pace_moves(&mut self) {
+        let Broker { log, space, settings, .. } = &*self.broker;
+        let pending = log.unsynced_bytes() + self.moving_bytes as usize;
+        self.env.moves_from = if self.halted {
+            u64::MAX
+        } else if !space.allows_moves() {
+            self.env.now + Broker::TICK.as_millis() as u64
+        } else if pending > LOG_BACKLOG
+            || !space.has_room_for(pending + settings.windows.timers as usize)
+        {
+            self.env.now + RETRY
+        } else {
+            0
+        };
+    }
+
+    pub(super) fn forward(&mut self, Departure { reason, run, farewell }: Departure) {
+        let definitions = self.broker.definitions.read();
+        let (topology, id) = (&definitions.topology, farewell.queue);
+        let mut forwarding = Forwarding::new(topology);
+        if let Some(exchange) = topology.exchange_with_id(id) {
+            forwarding.release(exchange, &run);
+        } else if let Some(entry) = topology.queue(id) {
+            forwarding.dead_letter(entry, reason, &run, self.env.now);
+        }
+        if let (Some(fault), Some(hosted)) = (forwarding.fault, self.queues.get_mut(&id))
+            && !std::mem::replace(&mut hosted.has_dropped, true)
+        {
+            let from = topology.describe(id);
+            tracing::warn!(?from, reason = ?fault.text, "dropping messages; this is reported once");
+        }
+        let batches = forwarding.outgoing.into_batches(&self.broker);
+        drop(definitions);
+        self.moving_bytes += farewell.bytes;
+        let moved =
+            Arc::new(Move { broker: Arc::downgrade(&self.broker), farewell: Some(farewell) });
+        for (shard, mut batch) in self.broker.shards.iter().zip(batches) {
+            if !batch.publishes.is_empty() {
+                batch.moved = Some(moved.clone());
+                shard.send(Command::Batch(batch));
+            }
+        }
+        self.pace_moves();
+    }
+
+    pub(super) fn departed(&mut self, farewell: Farewell) {
+        self.moving_bytes -= farewell.bytes;
+        if let Some(queue) = super::touch(&mut self.queues, &mut self.touched, farewell.queue) {
+            queue.departed(farewell, &self.broker.log);
+        }
+    }
+}
+
+impl Drop for Move {
+    fn drop(&mut self) {
+        if let Some((broker, farewell)) = self.broker.upgrade().zip(self.farewell.take()) {
+            broker.send_to(farewell.queue, Command::Departed(farewell));
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What a queue stores beside its messages, and starting again from that.
+
+use leveret_message::Reason;
+use leveret_storage::{Log, QueueImage, SeqSet, Word};
+use serde::{Deserialize, Serialize};
+
+use crate::attempts::Attempts;
+use crate::schedule::Stretch;
+use crate::{Outlet, Queue, Rules, TIMER_LANE, Windows};
+
+/// These are stored: add variants at the end, and change no field. Each says what is so, not what
+/// changes, since it may be applied to a state that holds it already.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Note {
+    Stretches(Vec<Stretch>),
+    Attempts(Attempts),
+    Returned { word: Word, returns: u64, failures: u64, due: Option<u64> },
+    Doomed(Reason, Vec<Word>),
+}
+
+impl Note {
+    fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("plain data always serialises into a vector")
+    }
+}
+
+impl<O: Outlet> Queue<O> {
+    /// [`Self::restore_keys`] completes a stored queue.
+    pub fn new(
+        QueueImage { id, lanes, notes }: QueueImage,
+        durable: bool,
+        rules: Rules,
+        windows: Windows,
+        now: u64,
+    ) -> Result<Self, postcard::Error> {
+        let mut ready = SeqSet::default();
+        for lane in lanes.iter().filter(|lane| lane.number() < TIMER_LANE) {
+            ready.append(lane.persistent.live());
+        }
+        let (cache, paging, consumers, getters) = Default::default();
+        let (schedule, attempts, doomed, scale, keys) = Default::default();
+        let mut queue = Self {
+            id,
+            durable,
+            windows,
+            rules,
+            lanes,
+            live: ready.len(),
+            ready,
+            cache,
+            paging,
+            consumers,
+            getters,
+            last_used: now,
+            schedule,
+            attempts,
+            doomed,
+            scale,
+            keys,
+        };
+        for note in &notes {
+            queue.apply(postcard::from_bytes(note)?, now);
+        }
+        for lane in queue.lanes.iter_mut() {
+            if let Some(from) = lane.timed_from.take() {
+                queue.schedule.timeline.restore(Stretch::unread(from..lane.next_seq), now);
+            }
+        }
+        queue.attempts.keep_only(&queue.ready);
+        queue.attempts.waiting.words().for_each(|word| _ = queue.ready.remove(word));
+        if rules.max_bytes.is_some() {
+            queue.scale.reset(queue.ready.clone());
+        }
+        Ok(queue)
+    }
+
+    fn apply(&mut self, note: Note, now: u64) {
+        match note {
+            Note::Stretches(stretches) => {
+                stretches.into_iter().for_each(|each| self.schedule.timeline.restore(each, now))
+            }
+            Note::Attempts(attempts) => self.attempts = attempts,
+            Note::Returned { word, returns, failures, due } => {
+                self.attempts.record(word, returns, failures, due)
+            }
+            Note::Doomed(reason, words) => {
+                words.into_iter().for_each(|word| self.doomed.add(self.ready.remove(word), reason))
+            }
+        }
+    }
+
+    pub(crate) fn log_note(&self, note: &Note, log: &Log) {
+        log.append_note(self.id, &note.encode());
+    }
+
+    pub fn image(&mut self) -> QueueImage {
+        for lane in self.lanes.iter_mut() {
+            lane.persistent.trim();
+            lane.transient.trim();
+        }
+        let mut notes = Vec::new();
+        if self.durable {
+            let stretches = self.schedule.stretches(&self.lanes);
+            notes.extend((!stretches.is_empty()).then_some(Note::Stretches(stretches)));
+            notes
+                .extend((!self.attempts.is_empty()).then(|| Note::Attempts(self.attempts.clone())));
+            let doomed = self.doomed.by_reason().filter(|(_, set)| !set.is_empty());
+            notes.extend(doomed.map(|(reason, set)| Note::Doomed(reason, set.words().collect())));
+        }
+        let notes = notes.iter().map(Note::encode).collect();
+        QueueImage { id: self.id, lanes: self.lanes.clone(), notes }
+    }
+}

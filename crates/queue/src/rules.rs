@@ -1,0 +1,102 @@
+//! What a queue has been asked to do besides keeping messages in order. Times are milliseconds.
+
+use leveret_message::{Facts, Message};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rules {
+    pub message_ttl: Option<u64>,
+    /// How long it may be unused before it is deleted.
+    pub expires: Option<u64>,
+    /// These two limit the ready messages, and their bodies.
+    pub max_length: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub overflow: Overflow,
+    pub disposal: Disposal,
+    pub max_priority: u8,
+    pub single_active_consumer: bool,
+    pub ack_timeout: Option<u64>,
+    /// How often a message may be returned.
+    pub delivery_limit: Option<u64>,
+    pub retry: Option<Retry>,
+    pub filter: Option<Filter>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Overflow {
+    #[default]
+    DropHead,
+    Refuse,
+    RefuseAndDeadLetter,
+}
+
+/// What becomes of messages that are rejected, expire or overflow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Disposal {
+    #[default]
+    Discard,
+    DeadLetter,
+    /// The queue is a delayed exchange's: it has no consumers, and its messages depart when their
+    /// delay is over.
+    Release,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retry {
+    /// Which of [`Outcome::Fail`](crate::Outcome::Fail) and
+    /// [`Outcome::Return`](crate::Outcome::Return) are delayed.
+    pub failed: bool,
+    pub returned: bool,
+    pub min: u64,
+    pub max: u64,
+}
+
+/// Drops a message whose deduplication key has been seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Filter {
+    /// Whose keys these are: the id of the queue or of an exchange.
+    pub scope: u64,
+    /// How many keys are kept.
+    pub size: u32,
+    pub lapse: Lapse,
+    /// Whether the keys of persistent messages survive a restart.
+    pub durable: bool,
+}
+
+/// When a key is forgotten, unless newer ones push it out first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lapse {
+    WithMessage,
+    /// A message's header may give another time.
+    After(Option<u64>),
+}
+
+impl Rules {
+    /// Whether publishers must give every message a time of arrival.
+    pub fn needs_arrival(&self) -> bool {
+        self.message_ttl.is_some()
+    }
+
+    pub fn may_refuse(&self) -> bool {
+        self.overflow != Overflow::DropHead && self.max_length.or(self.max_bytes).is_some()
+    }
+
+    pub(crate) fn counts_returns(&self) -> bool {
+        self.delivery_limit.is_some() || self.retry.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn deadline(&self, message: &Message<'_>) -> Option<u64> {
+        let Facts { arrived, ttl, delay, .. } = Facts::parse(message.facts);
+        let wait = match (self.disposal, ttl, self.message_ttl) {
+            (Disposal::Release, ..) => delay,
+            (_, Some(own), Some(common)) => Some(own.min(common)),
+            (_, own, common) => own.or(common),
+        };
+        Some(after(arrived?, wait?))
+    }
+}
+
+/// The clock rounds down, so one more millisecond keeps a wait from ever being short.
+pub(crate) fn after(start: u64, wait: u64) -> u64 {
+    start.saturating_add(wait).saturating_add(u64::from(wait > 0))
+}

@@ -1,0 +1,206 @@
+//! The arguments of queues and their consumers.
+
+use leveret_message::{TableRef, Value};
+use leveret_queue::{Disposal, MAX_KEYS, Overflow, Retry, Rules};
+
+use super::{
+    CACHE_PERSISTENCE, CACHE_SIZE, CACHE_TTL, check_exchange_name, check_same, check_ttl, filter,
+    integer, invalid, natural, number, one_of, show, string, text, unacceptable,
+};
+use crate::{QueueEntry, QueueSpec, Refusal, RefusalKind, Resource};
+
+const EXPIRES: &str = "x-expires";
+const MESSAGE_TTL: &str = "x-message-ttl";
+const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
+const DEAD_LETTER_KEY: &str = "x-dead-letter-routing-key";
+const MAX_LENGTH: &str = "x-max-length";
+const MAX_BYTES: &str = "x-max-length-bytes";
+const MAX_PRIORITY: &str = "x-max-priority";
+const OVERFLOW: &str = "x-overflow";
+const SINGLE_ACTIVE: &str = "x-single-active-consumer";
+const QUEUE_TYPE: &str = "x-queue-type";
+const DELIVERY_LIMIT: &str = "x-delivery-limit";
+const RETRY_TYPE: &str = "x-delayed-retry-type";
+const RETRY_MIN: &str = "x-delayed-retry-min";
+const RETRY_MAX: &str = "x-delayed-retry-max";
+const DEDUPLICATION: &str = "x-message-deduplication";
+const ACK_TIMEOUT: &str = "x-consumer-timeout";
+
+/// Says what is wrong with a value among all the arguments, in RabbitMQ's words if it has any.
+type Check = fn(Value<'_>, TableRef<'_>) -> Result<(), String>;
+
+/// In the order in which RabbitMQ checks them. The mode, version and locators tune mechanisms that
+/// Leveret has no need of.
+#[rustfmt::skip]
+const ARGUMENTS: [(&str, Check); 23] = [
+    (EXPIRES, |value, _| period(value)),
+    (MESSAGE_TTL, |value, _| check_ttl(integer(value)?.into())),
+    (DEAD_LETTER_EXCHANGE, |_, _| Ok(())),
+    (DEAD_LETTER_KEY, |value, all| {
+        text(value)?;
+        all.get(DEAD_LETTER_EXCHANGE).ok_or("routing_key_but_no_dlx_defined")?;
+        at_most(value.as_string().map_or(0, |key| key.len() as i64), 255)
+    }),
+    (MAX_LENGTH, |value, _| natural(value).map(drop)),
+    (MAX_BYTES, |value, _| natural(value).map(drop)),
+    (MAX_PRIORITY, |value, _| at_most(natural(value)?, 255)),
+    (OVERFLOW, |value, _| {
+        one_of(value, &["drop-head", "reject-publish", "reject-publish-dlx"], |_| "invalid_overflow".into())
+    }),
+    ("x-queue-mode", |value, _| {
+        one_of(value, &["default", "lazy"], |mode| format!("\"unsupported queue mode '{mode}'\""))
+    }),
+    ("x-queue-version", |value, _| match natural(value)? {
+        1 | 2 => Ok(()),
+        version => Err(format!("\"unsupported queue version '{version}'\"")),
+    }),
+    (SINGLE_ACTIVE, |value, _| boolean(value)),
+    (QUEUE_TYPE, |value, _| {
+        one_of(value, &["classic", "quorum", "stream"], |kind| format!("\"unsupported queue type '{kind}'\""))
+    }),
+    ("x-queue-leader-locator", |value, _| {
+        let locators = ["balanced", "client-local", "random", "least-leaders"];
+        one_of(value, &locators, |_| "invalid_queue_locator_arg".into())
+    }),
+    ("x-queue-master-locator", |_, _| Ok(())),
+    (DELIVERY_LIMIT, |value, _| integer(value).map(drop)),
+    (RETRY_TYPE, |value, all| {
+        one_of(value, &["disabled", "all", "failed", "returned"], |kind| format!("\"unsupported retry type '{kind}'\""))?;
+        if value == Value::String(b"disabled") { Ok(()) } else { needs(all, RETRY_MIN) }
+    }),
+    (RETRY_MIN, |value, all| period(value).and(needs(all, RETRY_TYPE))),
+    (RETRY_MAX, |value, all| period(value).and(needs(all, RETRY_TYPE))),
+    (DEDUPLICATION, |value, _| boolean(value)),
+    (CACHE_SIZE, |value, all| at_most(positive(value)?, MAX_KEYS.into()).and(needs(all, DEDUPLICATION))),
+    (CACHE_TTL, |value, all| period(value).and(needs(all, DEDUPLICATION))),
+    (CACHE_PERSISTENCE, |value, all| {
+        one_of(value, &["disk", "memory"], |place| format!("\"unsupported persistence '{place}'\""))?;
+        needs(all, DEDUPLICATION)
+    }),
+    (ACK_TIMEOUT, |value, _| natural(value).map(drop)),
+];
+
+const CLASSIC: Value<'static> = Value::String(b"classic");
+
+const NOT_FOR_CLASSIC_QUEUES: [&str; 7] = [
+    "x-dead-letter-strategy",
+    "x-max-in-memory-length",
+    "x-max-in-memory-bytes",
+    "x-quorum-initial-group-size",
+    "x-max-age",
+    "x-stream-max-segment-size-bytes",
+    "x-initial-cluster-size",
+];
+
+fn argument<'a>(arguments: TableRef<'a>, key: &str) -> Option<Value<'a>> {
+    match arguments.get(key) {
+        None | Some(Value::String(b"undefined")) if key == QUEUE_TYPE => Some(CLASSIC),
+        value => value,
+    }
+}
+
+pub(crate) fn check(queue: Resource<'_>, spec: &QueueSpec) -> Result<(), Refusal> {
+    let arguments = spec.arguments.view();
+    check_exchange_name(queue, arguments, DEAD_LETTER_EXCHANGE)?;
+    for (key, check) in ARGUMENTS {
+        let Some(value) = argument(arguments, key) else { continue };
+        check(value, arguments).map_err(|detail| invalid(key, queue, &detail))?;
+    }
+    match argument(arguments, QUEUE_TYPE).filter(|&kind| kind != CLASSIC).map(show) {
+        None => check_absent(queue, arguments, &NOT_FOR_CLASSIC_QUEUES),
+        Some(kind) => Err(RefusalKind::NotImplemented.because(format_args!(
+            "arg '{QUEUE_TYPE}' = '{kind}' for {queue} is not supported yet"
+        ))),
+    }
+}
+
+pub(crate) fn check_equivalent(
+    queue: Resource<'_>,
+    received: TableRef<'_>,
+    current: TableRef<'_>,
+) -> Result<(), Refusal> {
+    // RabbitMQ lets the time-out differ.
+    ARGUMENTS.iter().filter(|(key, _)| *key != ACK_TIMEOUT).try_for_each(|(key, _)| {
+        check_same(queue, key, argument(received, key), argument(current, key))
+    })
+}
+
+impl QueueEntry {
+    pub fn rules(&self) -> Rules {
+        let arguments = self.spec.arguments.view();
+        let (number, flag) =
+            (|key| number(arguments, key), |key| arguments.get(key) == Some(Value::Bool(true)));
+        let retry = |failed, returned| {
+            let min = number(RETRY_MIN)?;
+            Some(Retry { failed, returned, min, max: number(RETRY_MAX).unwrap_or(min) })
+        };
+        Rules {
+            message_ttl: number(MESSAGE_TTL),
+            expires: number(EXPIRES),
+            max_length: number(MAX_LENGTH),
+            max_bytes: number(MAX_BYTES),
+            overflow: match string(arguments, OVERFLOW) {
+                Some(b"reject-publish") => Overflow::Refuse,
+                Some(b"reject-publish-dlx") => Overflow::RefuseAndDeadLetter,
+                _ => Overflow::DropHead,
+            },
+            disposal: self.dead_letter_route().map_or(Disposal::Discard, |_| Disposal::DeadLetter),
+            max_priority: number(MAX_PRIORITY).unwrap_or(0) as u8,
+            single_active_consumer: flag(SINGLE_ACTIVE),
+            ack_timeout: number(ACK_TIMEOUT),
+            delivery_limit: number(DELIVERY_LIMIT),
+            retry: match string(arguments, RETRY_TYPE) {
+                Some(b"all") => retry(true, true),
+                Some(b"failed") => retry(true, false),
+                Some(b"returned") => retry(false, true),
+                _ => None,
+            },
+            filter: flag(DEDUPLICATION).then(|| filter(self.id, arguments)),
+        }
+    }
+
+    /// The exchange, and the key that replaces a message's own.
+    pub fn dead_letter_route(&self) -> Option<(&[u8], Option<&[u8]>)> {
+        let arguments = self.spec.arguments.view();
+        Some((string(arguments, DEAD_LETTER_EXCHANGE)?, string(arguments, DEAD_LETTER_KEY)))
+    }
+
+    /// Checks a consumer's arguments, and returns its priority.
+    pub fn consumer_priority(&self, arguments: TableRef<'_>) -> Result<i64, Refusal> {
+        const PRIORITY: &str = "x-priority";
+        check_absent(self.resource(), arguments, &["x-stream-offset"])?;
+        let priority = arguments.get(PRIORITY).map_or(Ok(0), integer);
+        priority.map_err(|detail| invalid(PRIORITY, self.resource(), &detail))
+    }
+}
+
+fn check_absent(
+    queue: Resource<'_>,
+    arguments: TableRef<'_>,
+    keys: &[&str],
+) -> Result<(), Refusal> {
+    let Some(key) = keys.iter().find(|key| arguments.get(key).is_some()) else { return Ok(()) };
+    let text = format_args!("invalid arg '{key}' for {queue} of queue type rabbit_classic_queue");
+    Err(RefusalKind::PreconditionFailed.because(text))
+}
+
+fn positive(value: Value<'_>) -> Result<i64, String> {
+    natural(value)
+        .and_then(|number| if number == 0 { Err("{value_zero,0}".into()) } else { Ok(number) })
+}
+
+fn period(value: Value<'_>) -> Result<(), String> {
+    check_ttl(positive(value)?.into())
+}
+
+fn at_most(number: i64, max: i64) -> Result<(), String> {
+    if number > max { Err(format!("{{max_value_exceeded,{number}}}")) } else { Ok(()) }
+}
+
+fn boolean(value: Value<'_>) -> Result<(), String> {
+    if matches!(value, Value::Bool(_)) { Ok(()) } else { Err(unacceptable(value)) }
+}
+
+fn needs(arguments: TableRef<'_>, key: &str) -> Result<(), String> {
+    arguments.get(key).map(drop).ok_or_else(|| format!("\"{key} must be set too\""))
+}
