@@ -9,7 +9,7 @@ use crate::{Watch, Workload, amqp, interrupt};
 /// Measure the throughput and latency of an AMQP 0-9-1 broker
 ///
 /// Declares durable queues under a random name, sends numbered messages through them, and deletes
-/// them. A message that is lost, repeated or out of order fails the run.
+/// them. A message that is lost, repeated, early or out of order fails the run.
 // No `Debug`: the URI holds a password.
 #[derive(Clone, clap::Args)]
 #[group(id = "bench")]
@@ -43,7 +43,9 @@ Examples:
   Persistent, confirmed and acknowledged:
     leveret bench amqp://localhost --size 1KiB --persistent --confirm 1000 --ack 100
   Latency at a steady rate:
-    leveret bench amqp://localhost --size 256 --rate 10000 --batch 1 --ack each";
+    leveret bench amqp://localhost --size 256 --rate 10000 --batch 1 --ack each
+  How late delayed messages arrive:
+    leveret bench amqp://localhost --rate 10000 --delay 100..900";
 
 pub fn run(args: Args) -> Result<()> {
     let uri = args.uri.parse()?;

@@ -35,7 +35,9 @@ pub fn measure(mut links: Vec<Link>, workload: &Workload, watch: Watch) -> Resul
         audit.record_published(publisher, layout.publisher_share(publisher, backlog(workload)));
     }
     links.iter().for_each(|link| link.session.audit(&mut audit));
-    audit.verify()?;
+    if !workload.drains_part() {
+        audit.verify()?;
+    }
     Ok(Report::new(&window, workload))
 }
 
@@ -131,7 +133,9 @@ impl<'a> Monitor<'a> {
         }
         let quiet_for = Duration::from_nanos(now - self.total.last_progress);
         let pacing_gap = self.workload.rate.map_or(0, |rate| SECOND / rate);
-        if quiet_for > self.workload.timeout + Duration::from_nanos(pacing_gap) {
+        let wait = self.workload.longest_wait().filter(|_| !self.workload.fill_only);
+        let excused = Duration::from_nanos(pacing_gap) + wait.unwrap_or_default();
+        if quiet_for > self.workload.timeout + excused {
             bail!("no progress for {:?}: {}", self.workload.timeout, self.outstanding());
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU8, AtomicU64};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use hdrhistogram::Histogram;
 
@@ -10,6 +10,8 @@ use crate::traffic::Layout;
 
 /// Nanoseconds since the run began.
 pub type Nanos = u64;
+/// Nanoseconds since 1970, which mean the same to another run or process.
+pub type UnixNanos = u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -22,6 +24,7 @@ pub enum Phase {
 
 pub struct Progress {
     began: Instant,
+    began_at: UnixNanos,
     phase: AtomicU8,
     copies: usize,
     /// Deliveries of each copy of each publisher's messages.
@@ -36,11 +39,16 @@ impl Progress {
             copies,
             phase: AtomicU8::new(Phase::Running as u8),
             began: Instant::now(),
+            began_at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as UnixNanos,
         }
     }
 
     pub fn now(&self) -> Nanos {
         self.began.elapsed().as_nanos() as Nanos
+    }
+
+    pub fn unix_time(&self, time: Nanos) -> UnixNanos {
+        self.began_at + time
     }
 
     pub fn phase(&self) -> Phase {
@@ -71,7 +79,7 @@ pub struct Tally {
     pub finished_publishers: usize,
     pub closed_connections: usize,
     pub last_progress: Nanos,
-    /// From sending to delivery.
+    /// From when a message was due to its delivery.
     pub latency: Histogram<u64>,
     pub confirm_latency: Histogram<u64>,
 }

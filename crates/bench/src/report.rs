@@ -25,8 +25,10 @@ pub struct Report {
     pub published: u64,
     pub confirmed: u64,
     pub delivered: u64,
-    /// From sending to delivery.
+    /// From sending to delivery, less the time for which a message was to be held back.
     pub latency_us: Option<Percentiles>,
+    /// Whether messages were held back.
+    pub latency_is_lateness: bool,
     /// From sending until the message and all before it are confirmed.
     pub confirm_latency_us: Option<Percentiles>,
     pub broker_cpu: Option<BrokerCpu>,
@@ -63,6 +65,7 @@ impl Report {
             confirmed: tally.confirmed,
             delivered: tally.delivered,
             latency_us: Percentiles::of(&tally.latency),
+            latency_is_lateness: workload.longest_wait().is_some(),
             confirm_latency_us: Percentiles::of(&tally.confirm_latency),
             broker_cpu: window
                 .broker_cpu
@@ -114,8 +117,9 @@ pub fn live_line(tally: &Tally, seconds: f64, workload: &Workload) -> String {
     ];
     let rates = (counts.iter().filter(|(.., applies)| *applies))
         .map(|&(name, count, _)| format!("{name} {:>7}", units::rate(count as f64 / seconds)));
+    let name = if workload.longest_wait().is_some() { "lateness" } else { "latency" };
     let latency = Percentiles::of(&tally.latency)
-        .map(|at| format!("latency p50 {:>7}  p99 {:>7}", micros(at.p50), micros(at.p99)));
+        .map(|at| format!("{name} p50 {:>7}  p99 {:>7}", micros(at.p50), micros(at.p99)));
     rates.chain(latency).collect::<Vec<_>>().join("  ")
 }
 
@@ -138,7 +142,8 @@ impl fmt::Display for Report {
             let rate = units::rate(count as f64 / self.seconds);
             lines.extend((count > 0).then(|| (name, format!("{rate} ({count} messages)"))));
         }
-        lines.extend(self.latency_us.map(|at| ("Latency", at.to_string())));
+        let name = if self.latency_is_lateness { "Lateness" } else { "Latency" };
+        lines.extend(self.latency_us.map(|at| (name, at.to_string())));
         lines.extend(self.confirm_latency_us.map(|at| ("Confirm latency", at.to_string())));
         if let Some(cpu) = &self.broker_cpu {
             let time = units::seconds(cpu.ns_per_message / 1e9);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{Args, FromArgMatches, ValueEnum, value_parser};
 
+use crate::Span;
 use crate::traffic::Stamp;
 use crate::units::{parse_bytes, parse_seconds};
 
@@ -44,6 +45,23 @@ pub struct Workload {
     /// Ask the broker to keep messages on disk
     #[arg(long, help_heading = "Messages")]
     pub persistent: bool,
+
+    /// Give the queues x-max-priority N, and the messages priorities 1 to N in turn
+    #[arg(long, value_name = "N", help_heading = "Messages")]
+    #[arg(value_parser = value_parser!(u8).range(1..))]
+    pub priorities: Option<u8>,
+
+    /// Expiration of each message, fixed or random; without --expire, one that expires is lost
+    #[arg(long, value_name = "MS|MIN..MAX", help_heading = "Messages")]
+    pub ttl: Option<Span>,
+
+    /// Publish through an x-delayed-message exchange with this x-delay, and report lateness
+    #[arg(long, value_name = "MS|MIN..MAX", help_heading = "Messages")]
+    pub delay: Option<Span>,
+
+    /// Make the queues deduplicate, and give each message a key of its own
+    #[arg(long, help_heading = "Messages")]
+    pub dedup: bool,
 
     /// Queues; publishers and consumers are spread evenly over them
     #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Shape")]
@@ -89,7 +107,8 @@ pub struct Workload {
     #[arg(value_parser = value_parser!(u64).range(1..))]
     pub rate: Option<u64>,
 
-    /// Most messages published and not yet delivered, over all publishers
+    /// Most messages published and not yet delivered, over all publishers, besides those that
+    /// --rate sends during the longest wait of --delay or --expire
     #[arg(long, value_name = "N", default_value_t = 50_000, help_heading = "Publishing")]
     #[arg(value_parser = value_parser!(u64).range(1..))]
     pub in_flight: u64,
@@ -106,6 +125,15 @@ pub struct Workload {
     /// Most unacknowledged messages per consumer; 0 for no limit
     #[arg(long, value_name = "N", default_value_t = 1000, help_heading = "Consuming")]
     pub prefetch: u16,
+
+    /// Reject every message, as often as --ack says, and measure at a dead-letter queue
+    #[arg(long, help_heading = "Consuming")]
+    pub dead_letter: bool,
+
+    /// Let every message expire into a dead-letter queue, measure there, and report lateness
+    #[arg(long, requires = "ttl", conflicts_with_all = ["dead_letter", "delay"])]
+    #[arg(help_heading = "Consuming")]
+    pub expire: bool,
 
     /// Seconds to measure for
     #[arg(long, short, value_name = "SECONDS", default_value = "10", help_heading = "Run")]
@@ -126,9 +154,9 @@ pub struct Workload {
     #[arg(long, requires_all = ["count", "confirm"], help_heading = "Run")]
     pub fill_only: bool,
 
-    /// Consume and delete the queues that --fill-only left under NAME; repeat its other options
-    #[arg(long, value_name = "NAME", requires = "count", conflicts_with = "fill_only")]
-    #[arg(help_heading = "Run")]
+    /// Consume and delete the queues that --fill-only left under NAME; repeat its other options.
+    /// With --delay or --expire, --duration may replace --count: the rest is deleted unchecked
+    #[arg(long, value_name = "NAME", conflicts_with = "fill_only", help_heading = "Run")]
     pub drain_only: Option<String>,
 
     /// Threads that share the connections
@@ -136,7 +164,7 @@ pub struct Workload {
     #[arg(value_parser = value_parser!(u16).range(1..))]
     pub threads: u16,
 
-    /// Fail when the broker makes no progress for this long
+    /// Fail when the broker makes no progress for this long, beyond the wait of --delay or --expire
     #[arg(long, value_name = "SECONDS", default_value = "30", help_heading = "Run")]
     #[arg(value_parser = parse_seconds)]
     pub timeout: Duration,
@@ -160,6 +188,14 @@ impl Workload {
             );
         }
         ensure!(
+            !self.dead_letter || self.ack != Ack::Auto,
+            "--dead-letter needs --ack each or --ack N, since it rejects in place of acking"
+        );
+        ensure!(
+            !self.drains_part() || self.longest_wait().is_some(),
+            "--drain-only needs the --count of the fill"
+        );
+        ensure!(
             self.exchange == Exchange::Topic || self.bindings.or(self.routing_keys).is_none(),
             "--bindings and --routing-keys need --exchange topic"
         );
@@ -182,9 +218,27 @@ impl Workload {
         (MAX_WRITE_BYTES / wire_len).clamp(1, self.batch.into())
     }
 
+    /// How long the broker may have to hold a message back; `None` if all are due at once.
+    pub(crate) fn longest_wait(&self) -> Option<Duration> {
+        let span = self.delay.or(self.ttl.filter(|_| self.expire))?;
+        Some(Duration::from_millis(span.max.into()))
+    }
+
+    pub(crate) fn has_dead_letters(&self) -> bool {
+        self.dead_letter || self.expire
+    }
+
+    /// Whether it consumes a backlog for a time, and not to its end.
+    pub(crate) fn drains_part(&self) -> bool {
+        self.drain_only.is_some() && self.count.is_none()
+    }
+
     /// `None` when nothing consumes.
     pub(crate) fn in_flight_per_publisher(&self) -> Option<u64> {
         let total = self.in_flight.min((self.in_flight_bytes / self.size) as u64);
+        // Messages that are not due yet must not hold up a steady rate.
+        let wait = self.longest_wait().unwrap_or_default().as_secs_f64();
+        let total = total.saturating_add((self.rate.unwrap_or(0) as f64 * wait) as u64);
         (!self.fill_only).then_some((total / u64::from(self.publishers)).max(1))
     }
 }
@@ -207,6 +261,24 @@ impl FromStr for Ack {
             ("each", _) => Ok(Self::Every(1)),
             (_, Ok(every @ 1..)) => Ok(Self::Every(every)),
             _ => Err("expected `auto`, `each` or a number from 1 to 65535"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_in_flight_limit_leaves_room_for_what_waits_at_a_steady_rate() {
+        for (options, limit) in [
+            ("--delay 0..9000", 50_000),
+            ("--delay 0..9000 --rate 1000", 59_000),
+            ("--ttl 9000 --rate 1000", 50_000),
+            ("--ttl 9000 --rate 1000 --expire", 59_000),
+        ] {
+            let workload: Workload = options.parse().unwrap();
+            assert_eq!(workload.in_flight_per_publisher(), Some(limit), "{options}");
         }
     }
 }

@@ -2,16 +2,13 @@
 
 use anyhow::{Result, ensure};
 use leveret_amqp091_codec::{Method, frame};
-use leveret_message::{Properties, Table, Value};
 
 use super::consumer::{consumer_tag, delivery_tag_offset};
-use super::{CHANNEL, MAX_PAYLOAD, Topology};
+use super::properties::{self, Variables};
+use super::{CHANNEL, CONTENT_HEADER_LEN, MAX_PAYLOAD, Topology};
 use crate::Workload;
 use crate::engine::{Turn, Wait};
 use crate::traffic::{Layout, Source, Stamp};
-
-/// The bytes of a content header's payload before the properties.
-const CONTENT_HEADER_LEN: usize = 12;
 
 /// The routing keys of one flow, end to end, used in turn.
 struct KeyRing {
@@ -32,6 +29,8 @@ impl KeyRing {
 pub struct Batch {
     bytes: Vec<u8>,
     message_len: usize,
+    properties_at: usize,
+    variables: Option<Variables>,
     stamp_at: usize,
     key_at: usize,
     key_len: usize,
@@ -82,9 +81,10 @@ impl Batch {
 
     /// `message` begins as the method frame.
     fn new(workload: &Workload, mut message: Vec<u8>, max_payload: usize) -> Result<Self> {
-        let properties = properties(workload);
+        let (properties, variables) = properties::encode(workload);
         let header_len = CONTENT_HEADER_LEN + properties.len();
         ensure!(header_len <= max_payload, "{} headers do not fit in a frame", workload.headers);
+        let properties_at = message.len() + frame::HEADER_LEN + CONTENT_HEADER_LEN;
         let stamp_at = message.len() + header_len + frame::OVERHEAD + frame::HEADER_LEN;
 
         // Random bytes, so that no layer below can compress them.
@@ -94,6 +94,8 @@ impl Batch {
         Ok(Self {
             bytes: message.repeat(workload.messages_per_write(message.len())),
             message_len: message.len(),
+            properties_at,
+            variables,
             stamp_at,
             key_at: 0,
             key_len: 0,
@@ -108,10 +110,13 @@ impl Batch {
 
     /// Patches in the next messages of `source`, and returns their length.
     pub fn fill(&mut self, source: &mut Source, turn: &mut Turn) -> Result<usize, Wait> {
-        let Self { message_len, stamp_at, key_at, key_len, .. } = *self;
+        let Self { message_len, properties_at, stamp_at, key_at, key_len, .. } = *self;
         let first_tag = source.published() + 1;
         let slots = self.bytes.chunks_exact_mut(message_len);
-        let count = source.publish(turn, slots, |message, lane, stamp| {
+        let count = source.publish(turn, slots, |message, lane, mut stamp| {
+            if let Some(variables) = &mut self.variables {
+                stamp.due_at += variables.patch(&mut message[properties_at..], stamp);
+            }
             message[stamp_at..][..Stamp::LEN].copy_from_slice(&stamp.to_bytes());
             if let Some(ring) = self.key_rings.get_mut(lane) {
                 ring.write_next(&mut message[key_at..][..key_len]);
@@ -125,15 +130,4 @@ impl Batch {
         }
         Ok(count * message_len)
     }
-}
-
-fn properties(workload: &Workload) -> Vec<u8> {
-    let header = |number| (format!("header-{number}"), Value::String(b"some-value"));
-    let headers: Table = (0..workload.headers).map(header).collect();
-    let properties = Properties {
-        headers: (workload.headers > 0).then(|| headers.view()),
-        delivery_mode: workload.persistent.then_some(2),
-        ..Properties::default()
-    };
-    properties.to_bytes()
 }

@@ -5,11 +5,15 @@ use leveret_amqp091_codec::{ContentHeader, Frame, FrameKind, Method, frame};
 use leveret_message::TableRef;
 
 use super::control::Farewell;
-use super::{CHANNEL, Client, MAX_PAYLOAD};
+use super::receipts::Receipts;
+use super::{CHANNEL, CONTENT_HEADER_LEN, Client, MAX_PAYLOAD};
 use crate::engine::{Session, Turn, Wait};
-use crate::progress::{Nanos, Phase};
+use crate::progress::Nanos;
 use crate::traffic::{Audit, Sink, Stamp};
-use crate::workload::{Ack, Workload};
+use crate::workload::Workload;
+
+/// What lies between the properties and the body: one frame's end and the next one's header.
+const SEAM_LEN: usize = 1 + frame::HEADER_LEN;
 
 /// Names a subscription after its queue, so that a delivery says where it is from.
 pub fn consumer_tag(queue: usize) -> String {
@@ -26,6 +30,7 @@ struct Delivery {
     queue: usize,
     tag: u64,
     tag_at: usize,
+    properties_at: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,32 +42,31 @@ enum Expecting {
 }
 
 pub struct Consumer {
-    sink: Sink,
+    sink: Option<Sink>,
     body_len: usize,
-    ack: Ack,
+    receipts: Receipts,
     is_draining: bool,
     expecting: Expecting,
     /// The delivery being read, or else the last.
     delivery: Delivery,
     /// That delivery's bytes up to its body, or empty. Most deliveries repeat them but for the
-    /// tag, and comparing is much cheaper than decoding three frames.
+    /// tag and the properties, and comparing is much cheaper than decoding three frames.
     envelope: Vec<u8>,
-    unacked: u16,
     output: Vec<u8>,
     farewell: Farewell,
 }
 
 impl Consumer {
-    pub fn new(workload: &Workload, sink: Sink, farewell: Farewell) -> Self {
+    /// Without a sink it rejects every message, which is then checked as a dead letter.
+    pub fn new(workload: &Workload, sink: Option<Sink>, farewell: Farewell) -> Self {
         Self {
+            receipts: Receipts::new(workload.ack, sink.is_none()),
             sink,
             body_len: workload.size,
-            ack: workload.ack,
             is_draining: workload.drain_only.is_some(),
             expecting: Expecting::Method,
             delivery: Delivery::default(),
             envelope: Vec::new(),
-            unacked: 0,
             output: Vec::new(),
             farewell,
         }
@@ -74,7 +78,7 @@ impl Consumer {
             queue: name.as_bytes(),
             consumer_tag: tag.as_bytes(),
             no_local: false,
-            no_ack: self.ack == Ack::Auto,
+            no_ack: self.receipts.are_automatic(),
             exclusive: false,
             no_wait: self.is_draining,
             arguments: TableRef::default(),
@@ -89,15 +93,15 @@ impl Consumer {
 
     /// Handles the leading deliveries that have the known envelope, and returns their length.
     fn receive_repeats(&mut self, input: &[u8]) -> Result<usize> {
-        if self.envelope.is_empty() {
-            return Ok(0);
-        }
-        let (tag_at, body_at) = (self.delivery.tag_at, self.envelope.len());
+        let Some(&seam) = self.envelope.last_chunk::<SEAM_LEN>() else { return Ok(0) };
+        let Delivery { tag_at, properties_at, .. } = self.delivery;
+        let body_at = self.envelope.len();
         let mut handled = 0;
         while let Some(bytes) = input.get(handled..handled + body_at + self.body_len + 1)
-            && let Some((tag, after_tag)) = bytes[tag_at..body_at].split_first_chunk()
-            && after_tag == &self.envelope[tag_at + 8..]
+            && let Some((tag, after_tag)) = bytes[tag_at..properties_at].split_first_chunk()
+            && after_tag == &self.envelope[tag_at + 8..properties_at]
             && bytes[..tag_at] == self.envelope[..tag_at]
+            && bytes[..body_at].last_chunk() == Some(&seam)
             && bytes.last() == Some(&frame::END)
             && let Some(stamp) = Stamp::read(&bytes[body_at..])
         {
@@ -116,7 +120,8 @@ impl Consumer {
                     let queue = str::from_utf8(consumer_tag).ok().and_then(|tag| tag.parse().ok());
                     let queue = queue.context("a delivery has an unknown consumer tag")?;
                     let tag_at = delivery_tag_offset(consumer_tag);
-                    self.delivery = Delivery { queue, tag: delivery_tag, tag_at };
+                    let properties_at = frame.wire_len() + frame::HEADER_LEN + CONTENT_HEADER_LEN;
+                    self.delivery = Delivery { queue, tag: delivery_tag, tag_at, properties_at };
                     self.envelope.clear();
                     Expecting::Header
                 }
@@ -148,21 +153,8 @@ impl Consumer {
 
     #[inline(always)]
     fn complete(&mut self, stamp: Stamp) -> Result<()> {
-        self.sink.accept(self.delivery.queue, stamp)?;
-        if let Ack::Every(every) = self.ack {
-            self.unacked += 1;
-            if self.unacked == every {
-                self.acknowledge();
-            }
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn acknowledge(&mut self) {
-        Method::BasicAck { delivery_tag: self.delivery.tag, multiple: self.unacked > 1 }
-            .write(CHANNEL, &mut self.output);
-        self.unacked = 0;
+        self.receipts.add(self.delivery.tag, &mut self.output);
+        self.sink.as_mut().map_or(Ok(()), |sink| sink.accept(self.delivery.queue, stamp))
     }
 }
 
@@ -185,7 +177,9 @@ impl Session for Consumer {
             }
             handled += frame.wire_len();
         }
-        self.sink.report(turn, now);
+        if let Some(sink) = &mut self.sink {
+            sink.report(turn, now)?;
+        }
         Ok(handled)
     }
 
@@ -195,14 +189,11 @@ impl Session for Consumer {
 
     fn refill(&mut self, turn: &mut Turn) -> Result<(), Wait> {
         self.output.clear();
-        if turn.phase == Phase::Closing && self.unacked > 0 {
-            self.acknowledge();
-            return Ok(());
-        }
-        self.farewell.write(turn, &mut self.output)
+        let flushed = self.receipts.flush(turn, &mut self.output);
+        flushed.unwrap_or_else(|| self.farewell.write(turn, &mut self.output))
     }
 
     fn audit(&self, audit: &mut Audit) {
-        self.sink.audit(audit);
+        self.sink.iter().for_each(|sink| sink.audit(audit));
     }
 }

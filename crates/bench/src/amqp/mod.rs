@@ -4,7 +4,9 @@ mod batch;
 mod client;
 mod consumer;
 mod control;
+mod properties;
 mod publisher;
+mod receipts;
 mod topic;
 mod topology;
 
@@ -26,6 +28,8 @@ use crate::{Report, Uri, Watch, Workload, interrupt, monitor, relay};
 const CHANNEL: u16 = 1;
 /// RabbitMQ's default frame size, less the frame's own bytes.
 const MAX_PAYLOAD: usize = 128 * 1024 - leveret_amqp091_codec::frame::OVERHEAD;
+/// The bytes of a content header's payload before the properties.
+const CONTENT_HEADER_LEN: usize = 12;
 
 /// Declares the workload's queues, runs it, and deletes them unless it is a fill.
 pub fn measure(uri: &Uri, workload: &Workload, watch: Watch) -> Result<Report> {
@@ -44,7 +48,10 @@ pub fn measure(uri: &Uri, workload: &Workload, watch: Watch) -> Result<Report> {
         eprintln!("warning: {error:#}");
     }
     let (report, left_over) = (outcome?, left_over?);
-    ensure!(left_over == 0, "{left_over} messages were still queued after all had been consumed");
+    ensure!(
+        left_over == 0 || workload.drains_part(),
+        "{left_over} messages were still queued after all had been consumed"
+    );
     Ok(report)
 }
 
@@ -58,17 +65,20 @@ fn declare_and_run(
     let layout = Layout::new(workload);
     let publishers = if workload.drain_only.is_some() { 0 } else { layout.publishers };
     let consumers = if workload.fill_only { 0 } else { layout.consumers };
+    let rejecters = if workload.dead_letter { consumers } else { 0 };
     if publishers > 0 {
         topology.declare(&mut admin)?;
     }
     let publishers = (0..publishers).map(|index| connect_publisher(uri, workload, topology, index));
-    let consumers = (0..consumers).map(|index| connect_consumer(uri, workload, topology, index));
-    let links = (publishers.chain(consumers))
+    let consumer = |index, rejects| connect_consumer(uri, workload, topology, index, rejects);
+    let rejecters = (0..rejecters).map(|index| consumer(index, true));
+    let consumers = (0..consumers).map(|index| consumer(index, false));
+    let links = (publishers.chain(rejecters).chain(consumers))
         .map(|link| interrupt::check().and(link))
         .collect::<Result<_>>()?;
     let report = monitor::measure(links, workload, watch)?;
-    if workload.fill_only {
-        topology.await_depth(&mut admin, topology.full_depth())?;
+    if let Some(depth) = topology.full_depth().filter(|_| workload.fill_only) {
+        topology.await_depth(&mut admin, depth)?;
     }
     admin.close()?;
     Ok(report)
@@ -95,15 +105,20 @@ fn connect_consumer(
     workload: &Workload,
     topology: &Topology,
     index: usize,
+    rejects: bool,
 ) -> Result<Link> {
     let mut client = Client::connect(uri, workload.timeout)?;
     let prefetch_count = workload.prefetch;
     client.call(Method::BasicQos { prefetch_size: 0, prefetch_count, global: false })?;
-    let mut consumer = Consumer::new(workload, Sink::new(workload, index), Farewell::Due);
+    let sink = (!rejects).then(|| Sink::new(workload, index));
+    let mut consumer = Consumer::new(workload, sink, Farewell::Due);
     for queue in Layout::new(workload).queues_read_by(index) {
-        consumer.subscribe(&mut client, queue, &topology.queue(queue))?;
+        let dead_letters = topology.dead_letter_queue(queue).filter(|_| !rejects);
+        let name = dead_letters.unwrap_or_else(|| topology.queue(queue));
+        consumer.subscribe(&mut client, queue, &name)?;
     }
-    Link::new(format!("consumer {index}"), client.into_parts(), consumer)
+    let role = if rejects { "rejecting consumer" } else { "consumer" };
+    Link::new(format!("{role} {index}"), client.into_parts(), consumer)
 }
 
 /// Runs the workload through a byte relay in this process: the floor that the machine and the
@@ -111,16 +126,19 @@ fn connect_consumer(
 pub fn measure_relay(workload: &Workload) -> Result<Report> {
     workload.check()?;
     let Layout { publishers, consumers, queues, .. } = Layout::new(workload);
-    let needs_broker =
-        workload.confirm.is_some() || workload.fill_only || workload.drain_only.is_some();
+    let needs_broker = workload.confirm.is_some()
+        || workload.fill_only
+        || workload.drain_only.is_some()
+        || workload.has_dead_letters()
+        || workload.delay.is_some();
     ensure!(
         [publishers, consumers, queues] == [1; 3] && !needs_broker,
-        "a relay joins one publisher to one consumer, with no confirms and no backlog"
+        "a relay joins one publisher to one consumer, with no confirms, backlog, dead letters or delays"
     );
     let (publishing, consuming) = relay::start()?;
     let batch = Batch::of_deliveries(workload, &Topology::new(workload)?)?;
     let publisher = Publisher::new(Source::new(workload, 0), batch, Farewell::Needless);
-    let consumer = Consumer::new(workload, Sink::new(workload, 0), Farewell::Needless);
+    let consumer = Consumer::new(workload, Some(Sink::new(workload, 0)), Farewell::Needless);
     let links = vec![
         Link::new("publisher".into(), (publishing, Inbox::default()), publisher)?,
         Link::new("consumer".into(), (consuming, Inbox::default()), consumer)?,

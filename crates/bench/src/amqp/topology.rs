@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use leveret_amqp091_codec::Method;
-use leveret_message::TableRef;
+use leveret_message::{Table, TableRef, Value};
 
 use super::control::unexpected;
 use super::{Client, topic};
@@ -14,6 +14,7 @@ use crate::workload::Exchange;
 use crate::{Uri, Workload, interrupt};
 
 const PREFIX: &str = "bench-";
+const DEDUP_CACHE_SIZE: i32 = 1_000_000;
 
 pub struct Topology {
     workload: Workload,
@@ -34,7 +35,12 @@ impl Topology {
             id.is_some_and(|id| id.bytes().all(|digit| digit.is_ascii_hexdigit())),
             "--drain-only takes the name that --fill-only printed, such as {PREFIX}0123abcd"
         );
-        Ok(Self { workload: workload.clone(), name, owned_queues: 0, owns_exchange: false })
+        let mut workload = workload.clone();
+        // The nameless exchange cannot delay.
+        if workload.delay.is_some() && workload.exchange == Exchange::Default {
+            workload.exchange = Exchange::Direct;
+        }
+        Ok(Self { workload, name, owned_queues: 0, owns_exchange: false })
     }
 
     pub(super) fn name(&self) -> &str {
@@ -49,6 +55,34 @@ impl Topology {
     pub fn queue(&self, index: usize) -> String {
         let width = (self.queue_count() - 1).max(1).ilog10() as usize + 1;
         format!("{}-{index:0width$}", self.name)
+    }
+
+    pub(super) fn dead_letter_queue(&self, index: usize) -> Option<String> {
+        self.workload.has_dead_letters().then(|| self.queue(index) + "-dead")
+    }
+
+    /// The names of the first `count` queues, each followed by that of its dead-letter queue.
+    fn names(&self, count: usize) -> impl Iterator<Item = String> {
+        (0..count)
+            .flat_map(|index| [Some(self.queue(index)), self.dead_letter_queue(index)])
+            .flatten()
+    }
+
+    fn queue_arguments(&self, index: usize) -> Table {
+        let mut arguments = Vec::new();
+        if let Some(priorities) = self.workload.priorities {
+            arguments.push(("x-max-priority", Value::I32(priorities.into())));
+        }
+        let dead_letters = self.dead_letter_queue(index);
+        if let Some(queue) = &dead_letters {
+            arguments.push(("x-dead-letter-exchange", Value::String(b"")));
+            arguments.push(("x-dead-letter-routing-key", Value::String(queue.as_bytes())));
+        }
+        if self.workload.dedup {
+            arguments.push(("x-message-deduplication", Value::Bool(true)));
+            arguments.push(("x-cache-size", Value::I32(DEDUP_CACHE_SIZE)));
+        }
+        Table::from_iter(arguments)
     }
 
     pub(super) fn exchange(&self) -> &str {
@@ -91,8 +125,11 @@ impl Topology {
         self.declare_exchange(client)?;
         for index in 0..self.queue_count() {
             let queue = self.queue(index);
-            declare_queue(client, &queue, false)?;
+            declare_queue(client, &queue, Some(self.queue_arguments(index)))?;
             self.owned_queues += 1;
+            if let Some(dead_letters) = self.dead_letter_queue(index) {
+                declare_queue(client, &dead_letters, Some(Table::default()))?;
+            }
             for key in self.binding_keys(index) {
                 interrupt::check()?;
                 client.call(Method::QueueBind {
@@ -114,6 +151,12 @@ impl Topology {
             Exchange::Fanout => "fanout",
             Exchange::Topic => "topic",
         };
+        let (kind, arguments) = if self.workload.delay.is_some() {
+            let routing = ("x-delayed-type", Value::String(kind.as_bytes()));
+            ("x-delayed-message", Table::from_iter([routing]))
+        } else {
+            (kind, Table::default())
+        };
         client.call(Method::ExchangeDeclare {
             exchange: self.name.as_bytes(),
             kind: kind.as_bytes(),
@@ -122,7 +165,7 @@ impl Topology {
             auto_delete: false,
             internal: false,
             no_wait: false,
-            arguments: TableRef::default(),
+            arguments: arguments.view(),
         })?;
         self.owns_exchange = true;
         Ok(())
@@ -130,20 +173,22 @@ impl Topology {
 
     /// Takes over the queues of a fill, if they hold just what it published.
     pub fn adopt(&mut self, client: &mut Client) -> Result<()> {
-        check_depth(self.depth(client)?, self.full_depth())?;
+        let depth = self.depth(client)?;
+        self.full_depth().map_or(Ok(()), |expected| check_depth(depth, expected))?;
         self.owned_queues = self.queue_count();
         self.owns_exchange = !self.exchange().is_empty();
         Ok(())
     }
 
-    /// The messages in all queues after a fill.
-    pub(super) fn full_depth(&self) -> u64 {
-        self.workload.count.unwrap_or(0) * Layout::new(&self.workload).copies() as u64
+    /// The messages in all queues after a fill; `None` if they are on the move as they fall due.
+    pub(super) fn full_depth(&self) -> Option<u64> {
+        let count = self.workload.count.filter(|_| self.workload.longest_wait().is_none())?;
+        Some(count * Layout::new(&self.workload).copies() as u64)
     }
 
     /// The messages that are ready in all queues.
     pub fn depth(&self, client: &mut Client) -> Result<u64> {
-        (0..self.queue_count()).map(|index| declare_queue(client, &self.queue(index), true)).sum()
+        self.names(self.queue_count()).map(|queue| declare_queue(client, &queue, None)).sum()
     }
 
     pub fn await_depth(&self, client: &mut Client, expected: u64) -> Result<()> {
@@ -171,7 +216,7 @@ impl Topology {
     fn delete_with(&self, mut client: Client) -> Result<u64> {
         let (if_unused, if_empty, no_wait) = (false, false, false);
         let mut deleted = 0;
-        for name in (0..self.owned_queues).map(|index| self.queue(index)) {
+        for name in self.names(self.owned_queues) {
             let queue = name.as_bytes();
             match client.call(Method::QueueDelete { queue, if_unused, if_empty, no_wait })? {
                 Method::QueueDeleteOk { messages } => deleted += u64::from(messages),
@@ -191,17 +236,17 @@ fn check_depth(depth: u64, expected: u64) -> Result<()> {
     Ok(())
 }
 
-/// Returns the number of ready messages.
-fn declare_queue(client: &mut Client, queue: &str, passive: bool) -> Result<u64> {
+/// Returns the number of ready messages. Without `arguments` the declaration is passive.
+fn declare_queue(client: &mut Client, queue: &str, arguments: Option<Table>) -> Result<u64> {
     interrupt::check()?;
     let request = Method::QueueDeclare {
         queue: queue.as_bytes(),
-        passive,
+        passive: arguments.is_none(),
         durable: true,
         exclusive: false,
         auto_delete: false,
         no_wait: false,
-        arguments: TableRef::default(),
+        arguments: arguments.as_ref().map(Table::view).unwrap_or_default(),
     };
     match client.call(request)? {
         Method::QueueDeclareOk { messages, .. } => Ok(messages.into()),

@@ -15,6 +15,10 @@ pub struct Layout {
     pub consumers: usize,
     pub queues: usize,
     fanout: bool,
+    priorities: usize,
+    /// Messages fall due in an order of their own.
+    waits: bool,
+    rejects: bool,
 }
 
 impl Layout {
@@ -25,6 +29,9 @@ impl Layout {
             consumers: workload.consumers.map_or(queues, usize::from),
             queues,
             fanout: workload.exchange == Exchange::Fanout,
+            priorities: workload.priorities.map_or(1, usize::from),
+            waits: workload.longest_wait().is_some(),
+            rejects: workload.dead_letter,
         }
     }
 
@@ -68,6 +75,13 @@ impl Layout {
 
     pub fn has_one_consumer(&self, queue: usize) -> bool {
         queue + self.queues >= self.consumers
+    }
+
+    /// How many interleaved series of a flow, one per priority, each arrive from `queue` in order.
+    /// None do if messages wait, or if several consumers race to reject them.
+    pub fn ordered_series(&self, queue: usize) -> usize {
+        let is_shuffled = self.waits || (self.rejects && !self.has_one_consumer(queue));
+        if is_shuffled { 0 } else { self.priorities }
     }
 
     /// How many of `total` messages `publisher` sends.

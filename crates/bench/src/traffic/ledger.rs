@@ -1,6 +1,7 @@
 //! Checks that every message arrives once and in order, in constant memory.
 
 use std::collections::HashMap;
+use std::mem;
 
 use anyhow::{Result, anyhow, ensure};
 
@@ -42,29 +43,36 @@ pub struct Ledger {
     pub flow: usize,
     /// Other consumers of the queue get the messages that this one does not.
     may_skip: bool,
-    next: u64,
+    /// The sequence number that each ordered series expects.
+    next: Box<[u64]>,
     seen: Digest,
 }
 
 impl Ledger {
     pub fn new(layout: &Layout, queue: usize, flow: usize) -> Self {
         let may_skip = !layout.has_one_consumer(queue);
-        Self { queue, flow, may_skip, next: 0, seen: Digest::default() }
+        let next = (0..layout.ordered_series(queue) as u64).collect();
+        Self { queue, flow, may_skip, next, seen: Digest::default() }
     }
 
     #[inline]
     pub fn enter(&mut self, sequence: u64) -> Result<()> {
-        if sequence != self.next && !(self.may_skip && sequence > self.next) {
-            return Err(self.misplaced(sequence));
+        let step = self.next.len() as u64;
+        // The usual single series is spared a division.
+        let series = if step > 1 { (sequence % step) as usize } else { 0 };
+        if let Some(next) = self.next.get_mut(series) {
+            let expected = mem::replace(next, sequence + step);
+            if sequence != expected && !(self.may_skip && sequence > expected) {
+                return Err(self.misplaced(sequence, expected));
+            }
         }
-        self.next = sequence + 1;
         self.seen.add(Digest::of(sequence));
         Ok(())
     }
 
     #[cold]
-    fn misplaced(&self, sequence: u64) -> anyhow::Error {
-        let Self { queue, next, .. } = *self;
+    fn misplaced(&self, sequence: u64, next: u64) -> anyhow::Error {
+        let queue = self.queue;
         let fault = if sequence < next { "repeated" } else { "lost" };
         anyhow!(
             "messages {fault} or out of order: queue {queue} gave {sequence} in place of {next}"
@@ -113,8 +121,8 @@ mod tests {
     use super::*;
 
     /// Six messages go to one queue, and each consumer sees those listed for it.
-    fn check(consumers: &[&[u64]]) -> Result<()> {
-        let layout = Layout::new(&format!("--consumers {}", consumers.len()).parse()?);
+    fn check(options: &str, consumers: &[&[u64]]) -> Result<()> {
+        let layout = Layout::new(&format!("{options} --consumers {}", consumers.len()).parse()?);
         let mut audit = Audit::new(layout);
         audit.record_published(0, 6);
         for sequences in consumers {
@@ -123,6 +131,10 @@ mod tests {
             audit.record_ledger(&ledger);
         }
         audit.verify()
+    }
+
+    fn outcome(options: &str, consumers: &[&[u64]]) -> String {
+        check(options, consumers).map_or_else(|e| e.to_string(), |()| "passed".into())
     }
 
     #[test]
@@ -140,8 +152,28 @@ mod tests {
             (&[&[0, 2, 3], &[2, 3, 5]],    "lost and repeated"),
         ];
         for (consumers, expected) in cases {
-            let outcome = check(consumers).map_or_else(|e| e.to_string(), |()| "passed".into());
+            let outcome = outcome("", consumers);
             assert!(outcome.contains(expected), "{consumers:?}: {outcome}");
+        }
+    }
+
+    #[test]
+    fn order_is_checked_only_where_a_broker_must_keep_it() {
+        #[rustfmt::skip]
+        let cases: [(&str, &[&[u64]], &str); 9] = [
+            ("--priorities 3",   &[&[2, 5, 1, 0, 4, 3]],    "passed"),
+            ("--priorities 3",   &[&[2, 4]],                "lost or out of order"),
+            ("--priorities 3",   &[&[5, 2], &[0, 1, 3, 4]], "repeated or out of order"),
+            ("--delay 9",        &[&[5, 0, 3, 1, 4, 2]],    "passed"),
+            ("--delay 9",        &[&[5, 0, 3, 1, 4]],       "but 5 arrived"),
+            ("--delay 9",        &[&[5, 0, 3, 3, 2, 2]],    "lost and repeated"),
+            ("--ttl 9 --expire", &[&[5, 0, 3, 1, 4, 2]],    "passed"),
+            ("--dead-letter",    &[&[1, 0]],                "lost or out of order"),
+            ("--dead-letter",    &[&[5, 0, 3], &[1, 4, 2]], "passed"),
+        ];
+        for (options, consumers, expected) in cases {
+            let outcome = outcome(options, consumers);
+            assert!(outcome.contains(expected), "{options} {consumers:?}: {outcome}");
         }
     }
 }

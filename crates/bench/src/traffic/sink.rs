@@ -1,12 +1,12 @@
 //! A consumer's side of the traffic: checks each delivery, and reports them once per read.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::ledger::Ledger;
 use super::{Audit, Layout, Stamp};
-use crate::Workload;
 use crate::engine::Turn;
-use crate::progress::Nanos;
+use crate::progress::{Nanos, UnixNanos};
+use crate::{Workload, units};
 
 struct Account {
     ledger: Ledger,
@@ -21,10 +21,10 @@ pub struct Sink {
     current: usize,
     /// The accounts with unreported deliveries.
     touched: Vec<usize>,
-    /// Send times and the number of deliveries in a row that bore each.
-    send_times: Vec<(Nanos, u64)>,
-    /// Stamps from an earlier run are on another clock.
-    is_timed: bool,
+    /// Due times and the number of deliveries in a row that bore each.
+    due_times: Vec<(UnixNanos, u64)>,
+    /// Without waits, only a clock that was set back can make a message seem early.
+    can_be_early: bool,
 }
 
 impl Sink {
@@ -38,8 +38,8 @@ impl Sink {
             accounts: ledgers.map(|ledger| Account { ledger, unreported: 0 }).collect(),
             current: 0,
             touched: Vec::new(),
-            send_times: Vec::new(),
-            is_timed: workload.drain_only.is_none(),
+            due_times: Vec::new(),
+            can_be_early: workload.longest_wait().is_some(),
         }
     }
 
@@ -55,9 +55,9 @@ impl Sink {
             self.touched.push(self.current);
         }
         account.unreported += 1;
-        match self.send_times.last_mut() {
-            Some((sent_at, count)) if *sent_at == stamp.sent_at => *count += 1,
-            _ => self.send_times.push((stamp.sent_at, 1)),
+        match self.due_times.last_mut() {
+            Some((due_at, count)) if *due_at == stamp.due_at => *count += 1,
+            _ => self.due_times.push((stamp.due_at, 1)),
         }
         Ok(())
     }
@@ -69,7 +69,7 @@ impl Sink {
     }
 
     /// Reports what was accepted since the last call as having arrived at `now`.
-    pub fn report(&mut self, turn: &mut Turn, now: Nanos) {
+    pub fn report(&mut self, turn: &mut Turn, now: Nanos) -> Result<()> {
         for index in self.touched.drain(..) {
             let Account { ledger, unreported } = &mut self.accounts[index];
             let publisher = self.layout.publisher_of(ledger.flow);
@@ -77,12 +77,45 @@ impl Sink {
             turn.tally.delivered += std::mem::take(unreported);
             turn.tally.last_progress = now;
         }
-        for (sent_at, count) in self.send_times.drain(..).filter(|_| self.is_timed) {
-            turn.tally.latency.saturating_record_n(now.saturating_sub(sent_at), count);
+        let [began_at, arrived_at] = [0, now].map(|time| turn.progress.unix_time(time));
+        for (due_at, count) in self.due_times.drain(..) {
+            ensure!(
+                due_at <= arrived_at || !self.can_be_early,
+                "a message came {} early",
+                units::seconds((due_at - arrived_at) as f64 / 1e9)
+            );
+            // What was due before this run has waited for a consumer, not for the broker.
+            if (began_at..=arrived_at).contains(&due_at) {
+                turn.tally.latency.saturating_record_n(arrived_at - due_at, count);
+            }
         }
+        Ok(())
     }
 
     pub fn audit(&self, audit: &mut Audit) {
         self.accounts.iter().for_each(|account| audit.record_ledger(&account.ledger));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::progress::{Phase, Progress, Tally};
+
+    #[test]
+    fn lateness_counts_from_the_due_time_and_an_early_message_fails() {
+        let workload = "--delay 5".parse().unwrap();
+        let (progress, mut tally) = (Progress::new(&Layout::new(&workload)), Tally::default());
+        let mut turn = Turn { phase: Phase::Running, progress: &progress, tally: &mut tally };
+        let mut sink = Sink::new(&workload, 0);
+        let mut deliver = |sequence, due_at| {
+            sink.accept(0, Stamp { flow: 0, sequence, due_at })?;
+            sink.report(&mut turn, 1000)
+        };
+        deliver(0, progress.unix_time(0) - 1).unwrap();
+        deliver(1, progress.unix_time(900)).unwrap();
+        let error = deliver(2, progress.unix_time(1001)).unwrap_err();
+        assert_eq!(error.to_string(), "a message came 1.00 ns early");
+        assert_eq!((tally.latency.len(), tally.latency.max()), (1, 100));
     }
 }

@@ -64,10 +64,11 @@ impl Source {
         if let Some(pacer) = &mut self.pacer {
             count = pacer.take(sent_at, count).map_err(Wait::Until)?;
         }
+        let due_at = turn.progress.unix_time(sent_at);
         let lanes = self.flows.len() as u64;
         let (mut sequence, mut lane) = (self.published / lanes, (self.published % lanes) as usize);
         for slot in slots.take(count as usize) {
-            fill(slot, lane, Stamp { flow: self.flows[lane], sequence, sent_at });
+            fill(slot, lane, Stamp { flow: self.flows[lane], sequence, due_at });
             lane += 1;
             if lane == self.flows.len() {
                 (sequence, lane) = (sequence + 1, 0);
