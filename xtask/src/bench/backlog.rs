@@ -28,12 +28,7 @@ impl Trial<'_> {
                 let kept = trial.median_rate(name)? / alone;
                 trial.record(Figure::new(format!("{name} beside it"), Unit::RateKept, kept));
             }
-            if trial.broker.restart()? {
-                let mut client = trial.broker.connect()?;
-                Topology::new(drain)?.adopt(&mut client).context("after the restart")?;
-                client.close()?;
-                trial.record_start_time("restart after kill -9");
-            }
+            trial.crash(drain)?;
             trial.record(Figure::rate("drain", &trial.broker.load(drain)?));
             trial.record_memory("drained")
         })
@@ -58,7 +53,7 @@ impl Trial<'_> {
     }
 
     /// Fills the queues, gives `then` the workload that would drain them, and deletes them.
-    fn with_backlog(
+    pub fn with_backlog(
         &mut self,
         workload: Workload,
         then: impl FnOnce(&mut Self, &Workload, &Topology) -> Result<()>,
@@ -75,6 +70,17 @@ impl Trial<'_> {
         topology.adopt(&mut client)?;
         let outcome = client.close().and_then(|()| then(self, &drain, &topology));
         outcome.and(topology.delete(self.broker.uri()).map(drop))
+    }
+
+    /// Kills and restarts the broker if that is possible, and looks for the queues of `drain`.
+    pub fn crash(&mut self, drain: &Workload) -> Result<()> {
+        if self.broker.restart()? {
+            let mut client = self.broker.connect()?;
+            Topology::new(drain)?.adopt(&mut client).context("after the restart")?;
+            client.close()?;
+            self.record_start_time("restart after kill -9");
+        }
+        Ok(())
     }
 
     fn median_rate(&self, row: &str) -> Result<f64> {

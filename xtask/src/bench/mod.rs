@@ -2,6 +2,7 @@
 
 mod backlog;
 mod broker;
+mod delayed;
 mod figure;
 mod leveret;
 mod peer;
@@ -23,7 +24,7 @@ use leveret::Leveret;
 use peer::Peer;
 use results::{Measured, Results};
 use trial::{Trial, latency_figures};
-use workloads::{ROWS, Row, Scenario};
+use workloads::{Row, Scenario};
 
 /// Run the standard workloads on Leveret, and optionally on a peer beside it (Linux only)
 ///
@@ -62,7 +63,8 @@ pub struct Args {
     #[command(flatten)]
     peer: peer::Args,
 
-    /// Leave the peer out of the backlog rows, which take it minutes. It never runs `requeue`
+    /// Leave the peer out of the backlog rows, which take it minutes. It never runs the rows
+    /// that --list marks as for Leveret only
     #[arg(long, requires = "peer", help_heading = "Peer")]
     skip_slow_peer: bool,
 
@@ -81,7 +83,7 @@ struct Scale {
     #[arg(long, default_value = "3", value_parser = parse_seconds)]
     seconds: Duration,
 
-    /// Messages in the backlog and requeue rows
+    /// Messages in the backlog, requeue and delayed rows
     #[arg(long, value_name = "N", default_value_t = 10_000_000)]
     #[arg(value_parser = value_parser!(u64).range(1..=u32::MAX.into()))]
     backlog: u64,
@@ -103,14 +105,17 @@ impl Scale {
 }
 
 fn row_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(ROWS.iter().map(|row| row.name))
+    PossibleValuesParser::new(workloads::all().map(|row| row.name))
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let is_chosen = |row: &&Row| args.only.is_empty() || args.only.iter().any(|n| n == row.name);
-    let rows = ROWS.iter().filter(is_chosen);
+    let rows = workloads::all().filter(is_chosen);
     if args.list {
-        rows.for_each(|row| println!("{:<21}{}", row.name, row.options));
+        for row in rows {
+            let note = if row.suits_peer(false) { "" } else { "  (Leveret only)" };
+            println!("{:<21}{}{note}", row.name, row.options);
+        }
         return Ok(());
     }
     let mut peer = Peer::find(&args.peer)?;
@@ -123,7 +128,7 @@ pub fn run(args: &Args) -> Result<()> {
 
     let mut results = Results::default();
     for row in rows.take_while(|_| interrupt::check().is_ok()) {
-        let peer = peer.as_mut().filter(|_| row.scenario.suits_peer(args.skip_slow_peer));
+        let peer = peer.as_mut().filter(|_| row.suits_peer(args.skip_slow_peer));
         let mut measured = Measured::default();
         if let Err(failure) = measure(args, row, binary.as_deref(), peer, &mut measured) {
             eprintln!("{}: {failure:#}", row.name);

@@ -37,6 +37,9 @@ impl Trial<'_> {
                 let figures = latency_figures(&self.broker.load(&workload)?)?;
                 figures.into_iter().for_each(|figure| self.record(figure));
             }
+            Scenario::Lateness => self.record_lateness(&self.broker.load(&workload)?)?,
+            Scenario::Delayed => self.delayed(workload)?,
+            Scenario::Survival => self.survival(workload)?,
             Scenario::Backlog(neighbours) => self.backlog(workload, neighbours)?,
             Scenario::Requeue => self.requeue(workload)?,
             Scenario::Start => {
@@ -115,6 +118,14 @@ impl Trial<'_> {
         kinds.extend(Memory::reset_peak(pid).map(|()| ("peak resident", memory.peak_resident)));
         for (kind, bytes) in kinds {
             self.record(Figure::new(format!("{state}, {kind}"), Unit::Bytes, bytes as f64));
+        }
+        Ok(())
+    }
+
+    pub fn record_lateness(&mut self, report: &Report) -> Result<()> {
+        let micros = report.latency_us.context("nothing fell due")?;
+        for (name, value) in [("p50", micros.p50), ("p99", micros.p99), ("max", micros.max)] {
+            self.record(Figure::new(format!("lateness {name}"), Unit::Seconds, value / 1e6));
         }
         Ok(())
     }

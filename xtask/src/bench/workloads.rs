@@ -15,16 +15,24 @@ pub struct Row {
 pub enum Scenario {
     Rate,
     Latency,
+    /// How late the messages that the broker holds back arrive.
+    Lateness,
     /// Fill, restart and drain, and run the named rows both before and beside the backlog.
     Backlog(&'static [&'static str]),
     /// Fill, take everything, ack every other message and requeue the rest.
     Requeue,
+    /// Fill with delays that fall due at a steady rate, restart, and consume for a while.
+    Delayed,
+    /// Fill, restart at once, and drain.
+    Survival,
     Start,
     Connections(usize),
     Queues,
 }
 
-use Scenario::{Backlog, Connections, Latency, Queues, Rate, Requeue, Start};
+use Scenario::{
+    Backlog, Connections, Delayed, Latency, Lateness, Queues, Rate, Requeue, Start, Survival,
+};
 
 const KB: f64 = 1e3;
 const MB: f64 = 1e6;
@@ -32,7 +40,7 @@ const MB: f64 = 1e6;
 /// Takes its `--count` from `--backlog`.
 const BACKLOG: &str = "--size 100 --persistent --confirm 10000 --timeout 300";
 
-pub const ROWS: &[Row] = &[
+const ROWS: &[Row] = &[
     Row { name: "classic-16b", scenario: Rate, options: "", targets: &[("rate", TimesPeer(25.0))] },
     Row {
         name: "classic-1k-acked",
@@ -84,6 +92,24 @@ pub const ROWS: &[Row] = &[
         options: "--size 256 --rate 10000 --batch 1 --ack each",
         targets: &[("p99", LowerOrAtRelay(3.0))],
     },
+    Row {
+        name: "priorities",
+        scenario: Rate,
+        options: "--size 256 --persistent --confirm 1000 --ack 100 --priorities 10",
+        targets: &[("rate", TimesPeer(12.0))],
+    },
+    Row {
+        name: "ttl",
+        scenario: Rate,
+        options: "--size 256 --persistent --confirm 1000 --ack 100 --ttl 600000",
+        targets: &[("rate", TimesPeer(12.0))],
+    },
+    Row {
+        name: "dead-letter",
+        scenario: Rate,
+        options: "--size 256 --persistent --confirm 1000 --ack 100 --dead-letter",
+        targets: &[("rate", TimesPeer(12.0))],
+    },
     // Shapes without a target, to find cliffs.
     Row {
         name: "workers",
@@ -113,6 +139,26 @@ pub const ROWS: &[Row] = &[
         targets: &[],
     },
     Row { name: "classic-8m", scenario: Rate, options: "--size 8MiB --ack each", targets: &[] },
+    Row {
+        name: "ttl-random",
+        scenario: Rate,
+        options: "--size 256 --persistent --confirm 1000 --ack 100 --ttl 600000..1200000",
+        targets: &[],
+    },
+    Row {
+        // Longer lives would let the in-flight limit set the rate.
+        name: "expire",
+        scenario: Rate,
+        options: "--size 256 --persistent --confirm 1000 --ack 100 --expire --ttl 1..10",
+        targets: &[],
+    },
+    Row {
+        name: "expire-lateness",
+        scenario: Lateness,
+        options: "--size 256 --persistent --confirm 1000 --ack 100 --expire --ttl 100..900 \
+                  --rate 10000",
+        targets: &[],
+    },
     // Footprint and backlogs, measured once.
     Row {
         name: "start",
@@ -149,7 +195,6 @@ pub const ROWS: &[Row] = &[
             ("drain", TimesPeer(30.0)),
         ],
     },
-    Row { name: "requeue", scenario: Requeue, options: BACKLOG, targets: &[] },
     Row {
         name: "backlog-1000-queues",
         scenario: Backlog(&[]),
@@ -159,23 +204,67 @@ pub const ROWS: &[Row] = &[
     },
 ];
 
+/// RabbitMQ lacks these features, or would take too long.
+const LEVERET_ONLY: &[Row] = &[
+    Row {
+        name: "dedup",
+        scenario: Rate,
+        options: "--size 256 --persistent --confirm 1000 --ack 100 --dedup",
+        targets: &[],
+    },
+    // RabbitMQ needs minutes for these acks with a hundredth of the messages.
+    Row { name: "requeue", scenario: Requeue, options: BACKLOG, targets: &[] },
+    Row {
+        name: "backlog-priorities",
+        scenario: Backlog(&[]),
+        options: "--size 100 --persistent --confirm 10000 --timeout 300 --priorities 10",
+        targets: &[("filled, anonymous", AtMost(32.0 * MB))],
+    },
+    Row {
+        name: "backlog-ttl",
+        scenario: Backlog(&[]),
+        options: "--size 100 --persistent --confirm 10000 --timeout 300 --ttl 3600000..7200000",
+        targets: &[("filled, anonymous", AtMost(32.0 * MB))],
+    },
+    Row {
+        // Lateness counts from sending, so a wider window would add the wait to be accepted.
+        name: "delayed",
+        scenario: Delayed,
+        options: "--size 100 --persistent --confirm 1000 --timeout 300",
+        targets: &[
+            ("fill", AtLeast(200_000.0)),
+            ("filled, anonymous", AtMost(64.0 * MB)),
+            ("firing, peak anonymous", AtMost(64.0 * MB)),
+            ("lateness p99", AtMost(0.01)),
+        ],
+    },
+    Row {
+        name: "delayed-survival",
+        scenario: Survival,
+        options: "--size 100 --persistent --confirm 10000 --timeout 60 --delay 20000..60000",
+        targets: &[],
+    },
+];
+
+pub fn all() -> impl Iterator<Item = &'static Row> {
+    ROWS.iter().chain(LEVERET_ONLY)
+}
+
 pub fn find(name: &str) -> Option<&'static Row> {
-    ROWS.iter().find(|row| row.name == name)
+    all().find(|row| row.name == name)
+}
+
+impl Row {
+    pub fn suits_peer(&self, skip_slow: bool) -> bool {
+        let is_skipped = skip_slow && matches!(self.scenario, Backlog(_));
+        !is_skipped && LEVERET_ONLY.iter().all(|row| row.name != self.name)
+    }
 }
 
 impl Scenario {
     /// Whether it is run several times for a median. The others need a newly started broker.
     pub fn is_repeated(self) -> bool {
-        matches!(self, Rate | Latency)
-    }
-
-    pub fn suits_peer(self, skip_slow: bool) -> bool {
-        match self {
-            Backlog(_) => !skip_slow,
-            // RabbitMQ needs minutes for these acks with a hundredth of the messages.
-            Requeue => false,
-            Rate | Latency | Start | Connections(_) | Queues => true,
-        }
+        matches!(self, Rate | Latency | Lateness)
     }
 }
 
@@ -185,7 +274,7 @@ mod tests {
 
     #[test]
     fn every_row_has_valid_options_and_refers_to_rows_that_exist() {
-        for row in ROWS {
+        for row in all() {
             row.options.parse::<leveret_bench::Workload>().expect(row.name);
             if let Backlog(neighbours) = row.scenario {
                 assert!(neighbours.iter().all(|name| find(name).is_some()), "{}", row.name);
