@@ -77,7 +77,6 @@ fn an_argument_of_another_queue_type_is_refused() {
     let queue = broker.name();
     let names = [
         "x-dead-letter-strategy",
-        "x-delivery-limit",
         "x-initial-cluster-size",
         "x-max-age",
         "x-max-in-memory-bytes",
@@ -90,7 +89,7 @@ fn an_argument_of_another_queue_type_is_refused() {
 }
 
 #[test]
-fn harmless_arguments_are_accepted() {
+fn valid_arguments_are_accepted() {
     let broker = Broker::start();
     let mut client = broker.connect();
     let cases = [
@@ -98,6 +97,13 @@ fn harmless_arguments_are_accepted() {
         table! { "x-queue-mode" => "lazy" },
         table! { "x-queue-mode" => "default" },
         table! { "x-queue-version" => 2 },
+        table! { "x-message-ttl" => 0 },
+        table! { "x-expires" => 60_000 },
+        table! { "x-dead-letter-exchange" => "missing" },
+        table! { "x-max-length" => 1 },
+        table! { "x-max-length-bytes" => 1 },
+        table! { "x-max-priority" => 5 },
+        table! { "x-single-active-consumer" => true },
         table! { "x-ha-policy" => "all" },
         table! { "x-unknown" => vec![1.field()] },
     ];
@@ -112,19 +118,9 @@ fn harmless_arguments_are_accepted() {
 #[test]
 fn a_queue_is_not_created_without_the_feature_it_asks_for() {
     let broker = Broker::start();
-    // Leveret has none of these yet, and says so rather than ignore the argument.
+    // Leveret has neither of these yet, and says so rather than ignore the argument.
     let expected = broker.is_leveret().then_some(540);
-    let cases = [
-        table! { "x-message-ttl" => 0 },
-        table! { "x-expires" => 60_000 },
-        table! { "x-dead-letter-exchange" => "missing" },
-        table! { "x-max-length" => 1 },
-        table! { "x-max-length-bytes" => 1 },
-        table! { "x-max-priority" => 5 },
-        table! { "x-single-active-consumer" => true },
-        table! { "x-queue-type" => "quorum" },
-        table! { "x-queue-type" => "stream" },
-    ];
+    let cases = [table! { "x-queue-type" => "quorum" }, table! { "x-queue-type" => "stream" }];
     for arguments in cases {
         let name = broker.name();
         let declare = queue::Declare { arguments, ..durable(&name) };
@@ -179,7 +175,6 @@ fn some_differences_do_not_count() {
         (table! { "x-queue-type" => "classic" }, table! {}),
         (table! {},                              table! { "x-queue-type" => "classic" }),
         (table! { "x-queue-version" => 2 },      table! { "x-queue-version" => 2_i64 }),
-        (table! {},                              table! { "x-delivery-limit" => 3 }),
     ];
     for (first, second) in cases {
         let name = broker.name();

@@ -26,20 +26,17 @@ fn the_broker_introduces_itself_as_clients_expect() {
     for key in ["product", "cluster_name", "platform", "copyright", "information"] {
         assert!(matches!(properties.get(key), Some(AMQPValue::LongString(_))), "{key}");
     }
-    let mut capabilities = table! {
+    let capabilities = table! {
         "authentication_failure_close" => true,
         "basic.nack" => true,
         "connection.blocked" => true,
         "consumer_cancel_notify" => true,
+        "consumer_priorities" => true,
         "direct_reply_to" => true,
         "exchange_exchange_bindings" => true,
         "per_consumer_qos" => true,
         "publisher_confirms" => true,
     };
-    // Leveret has no consumer priorities yet.
-    if !broker.is_leveret() {
-        capabilities.insert("consumer_priorities".into(), true.field());
-    }
     assert_eq!(properties["capabilities"], capabilities.field());
 }
 

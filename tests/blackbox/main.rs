@@ -14,20 +14,31 @@
 #[macro_use]
 mod support;
 
+mod ack_timeout;
 mod acknowledging;
 mod arguments;
 mod channels;
 mod connecting;
+mod consumer_choice;
 mod consuming;
 mod content;
+mod dead_letters;
+mod deduplication;
+mod delaying;
+mod delivery_limit;
 mod exchanges;
+mod expiry;
 mod framing;
+mod length;
 mod patterns;
 mod prefetch;
+mod priorities;
 #[cfg(unix)]
 mod process;
 mod publishing;
 mod queues;
 mod reply_to;
+mod retrying;
 mod routing;
+mod spreading;
 mod transactions;

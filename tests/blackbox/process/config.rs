@@ -1,5 +1,6 @@
 //! Settings in `rabbitmq.conf`.
 
+use crate::ack_timeout::timed_out;
 use crate::connecting::amqplain;
 use crate::support::*;
 
@@ -63,6 +64,24 @@ fn handshake_timeout_ends_only_unfinished_handshakes() {
         assert_eq!(client.end(), None);
     }
     finished.sync();
+}
+
+#[test]
+fn consumer_timeout_applies_to_queues_without_their_own() {
+    let server = Server::start("consumer_timeout = 500");
+    let (mut patient, mut client) = (server.connect(), server.connect());
+    patient.call(declare_with("slow", table! { "x-consumer-timeout" => 600_000 }));
+    patient.fill("slow", &["a"]);
+    patient.hold("slow", 1);
+    client.call(declare("q"));
+    client.fill("q", &["a"]);
+    let watch = Stopwatch::start();
+    client.hold("q", 1);
+    assert_eq!(client.refusal(), timed_out(500));
+    watch.assert_at_least(500);
+    client.reopen();
+    client.await_drained("q", &["a*"]);
+    patient.sync();
 }
 
 #[test]

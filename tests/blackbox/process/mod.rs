@@ -7,3 +7,4 @@ mod crash;
 mod isolation;
 mod lifecycle;
 mod restart;
+mod resuming;

@@ -3,9 +3,13 @@
 use crate::content::{every_property, patterned};
 use crate::support::*;
 
+type End = fn(&mut Server);
+
+pub const ENDINGS: [(&str, End); 2] = [("stop", Server::stop), ("kill", Server::kill)];
+
 /// Runs `before`, ends the broker in each way, and runs `after` on the next one.
-fn across_restart(before: impl Fn(&mut Client), after: impl Fn(&mut Client)) {
-    for (way, end) in [("stop", Server::stop as fn(&mut Server)), ("kill", Server::kill)] {
+pub fn across_restart(before: impl Fn(&mut Client), after: impl Fn(&mut Client)) {
+    for (way, end) in ENDINGS {
         println!("after a {way}");
         let mut server = Server::start("");
         let mut client = server.connect();
@@ -22,7 +26,7 @@ fn across_restart(before: impl Fn(&mut Client), after: impl Fn(&mut Client)) {
     }
 }
 
-fn texts(client: &mut Client, queue: &str) -> Vec<String> {
+pub fn texts(client: &mut Client, queue: &str) -> Vec<String> {
     std::iter::from_fn(|| client.fetch(get_no_ack(queue))).map(|got| got.text()).collect()
 }
 

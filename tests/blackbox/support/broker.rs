@@ -67,6 +67,20 @@ impl Broker {
         client.fill(&name, bodies);
         (client, name)
     }
+
+    /// A new transient queue that has `arguments`, and a client to use it.
+    pub fn queue_of(&self, arguments: FieldTable) -> (Client, String) {
+        let (mut client, name) = (self.connect(), self.name());
+        client.call(declare_with(&name, arguments));
+        (client, name)
+    }
+
+    /// The same, and a plain queue that receives its dead letters.
+    pub fn dead_lettering(&self, arguments: FieldTable) -> (Client, String, String) {
+        let ((mut client, dead), name) = (self.queue_with(&[]), self.name());
+        client.call(declare_with(&name, dying_into(&dead, arguments)));
+        (client, name, dead)
+    }
 }
 
 impl Drop for Broker {

@@ -131,6 +131,19 @@ impl Incoming {
         String::from_utf8(self.body.clone()).unwrap()
     }
 
+    pub fn header(&self, name: &str) -> Option<AMQPValue> {
+        self.properties.headers().as_ref()?.inner().get(name).cloned()
+    }
+
+    /// The exchange and the routing key.
+    pub fn route(&self) -> [String; 2] {
+        if let Some(ok) = basic::GetOk::from_class(&self.method) {
+            return [ok.exchange.to_string(), ok.routing_key.to_string()];
+        }
+        let deliver: basic::Deliver = self.method();
+        [deliver.exchange.to_string(), deliver.routing_key.to_string()]
+    }
+
     /// The delivery tag and the redelivered flag.
     pub fn delivery(&self) -> (u64, bool) {
         if let Some(ok) = basic::GetOk::from_class(&self.method) {
@@ -317,15 +330,28 @@ impl Client {
         Refusal::of(&close.method)
     }
 
-    /// Publishes and waits for the confirm. Tells whether any queue took the message.
     #[track_caller]
-    pub fn confirmed(&mut self, message: Publish) -> bool {
+    fn publish_confirming(&mut self, message: Publish) -> Incoming {
         if !std::mem::replace(&mut self.confirming, true) {
             self.call_on(CONFIRM_CHANNEL, OPEN);
             self.call_on(CONFIRM_CHANNEL, CONFIRM);
         }
-        self.send(message.mandatory().split(CONFIRM_CHANNEL, self.frame_max));
-        let reply = self.reply();
+        self.send(message.split(CONFIRM_CHANNEL, self.frame_max));
+        self.reply()
+    }
+
+    /// Publishes and waits for the answer. Tells whether it is an ack rather than a nack.
+    #[track_caller]
+    pub fn acked(&mut self, message: Publish) -> bool {
+        let reply = self.publish_confirming(message);
+        assert!(reply.is::<basic::Ack>() || reply.is::<basic::Nack>(), "{reply:?}");
+        reply.is::<basic::Ack>()
+    }
+
+    /// Publishes and waits for the confirm. Tells whether any queue took the message.
+    #[track_caller]
+    pub fn confirmed(&mut self, message: Publish) -> bool {
+        let reply = self.publish_confirming(message.mandatory());
         let returned = reply.is::<basic::Return>();
         if returned { self.reply() } else { reply }.method::<basic::Ack>();
         !returned
@@ -354,6 +380,35 @@ impl Client {
         for _ in 0..count {
             self.fetch(get(queue)).expect("the queue ran empty");
         }
+    }
+
+    /// Asks until the queue has a message to give.
+    #[track_caller]
+    pub fn await_message(&mut self, get: basic::Get) -> Incoming {
+        let mut got = None;
+        eventually(true, || {
+            got = self.fetch(get.clone());
+            got.is_some()
+        });
+        got.unwrap()
+    }
+
+    /// Waits for each of the `expected` labels, and checks that no more messages are ready.
+    #[track_caller]
+    pub fn await_drained(&mut self, queue: &str, expected: &[&str]) {
+        let mut labels = Vec::new();
+        for _ in expected {
+            labels.push(self.await_message(get_no_ack(queue)).label());
+        }
+        labels.extend(self.drain(queue));
+        assert_eq!(labels, expected);
+    }
+
+    /// Gets the next message and rejects it for good.
+    #[track_caller]
+    pub fn discard_next(&mut self, queue: &str) {
+        let (tag, _) = self.await_message(get(queue)).delivery();
+        self.send(discard(tag));
     }
 
     /// Empties the queue and returns the labels of its messages.

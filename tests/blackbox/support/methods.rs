@@ -29,6 +29,10 @@ pub fn durable(name: &str) -> queue::Declare {
     queue::Declare { durable: true, ..declare(name) }
 }
 
+pub fn durable_with(name: &str, arguments: FieldTable) -> queue::Declare {
+    queue::Declare { arguments, ..durable(name) }
+}
+
 pub fn exclusive(name: &str) -> queue::Declare {
     queue::Declare { exclusive: true, ..declare(name) }
 }
@@ -61,6 +65,10 @@ pub fn unbind(queue: &str, exchange: &str, key: &str) -> queue::Unbind {
 
 pub fn declare_exchange(name: &str, kind: &str) -> exchange::Declare {
     exchange::Declare { exchange: name.into(), kind: kind.into(), ..Default::default() }
+}
+
+pub fn exchange_with(name: &str, kind: &str, arguments: FieldTable) -> exchange::Declare {
+    exchange::Declare { arguments, ..declare_exchange(name, kind) }
 }
 
 pub fn durable_exchange(name: &str, kind: &str) -> exchange::Declare {

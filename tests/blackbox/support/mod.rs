@@ -12,8 +12,21 @@ macro_rules! table {
     };
 }
 
+/// Starts the broker of a test of something that RabbitMQ lacks, or else ends the test.
+macro_rules! leveret_only {
+    () => {{
+        let broker = $crate::support::Broker::start();
+        if !broker.is_leveret() {
+            return;
+        }
+        broker
+    }};
+}
+
 mod broker;
 mod client;
+mod clock;
+mod deaths;
 pub mod library;
 mod methods;
 mod refusal;
@@ -27,7 +40,9 @@ pub use amq_protocol::protocol::{
 };
 pub use amq_protocol::types::{AMQPValue, FieldTable};
 
-pub use self::{broker::*, client::*, methods::*, refusal::*, server::*, wire::*};
+pub use self::{
+    broker::*, client::*, clock::*, deaths::*, methods::*, refusal::*, server::*, wire::*,
+};
 
 /// Only a failing test waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(20);

@@ -78,6 +78,12 @@ pub fn no_exchange(name: &str, ids: Ids) -> Refusal {
     refusal(404, format!("no {}", the_exchange(name)), ids)
 }
 
+/// A row for `check_refusals`: a declaration that is refused because of `key`.
+pub fn invalid_argument(queue: &str, key: &str, arguments: FieldTable) -> (Vec<u8>, Refusal) {
+    let text = format!("invalid arg '{key}' for {}{ANY}", the_queue(queue));
+    (frames![durable_with(queue, arguments)], refusal(406, text, DECLARE))
+}
+
 impl Refusal {
     pub fn of(class: &AMQPClass) -> Option<Self> {
         let (closes_connection, code, text, ids) = match class {

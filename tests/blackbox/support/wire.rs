@@ -143,6 +143,14 @@ impl Publish {
         self.with(|properties| properties.with_delivery_mode(2))
     }
 
+    pub fn expiring(self, millis: u32) -> Self {
+        self.with(|properties| properties.with_expiration(millis.to_string().into()))
+    }
+
+    pub fn priority(self, priority: u8) -> Self {
+        self.with(|properties| properties.with_priority(priority))
+    }
+
     pub fn headers(self, headers: FieldTable) -> Self {
         self.with(|properties| properties.with_headers(headers))
     }
@@ -202,6 +210,18 @@ pub fn table_of<const N: usize>(entries: [(&str, AMQPValue); N]) -> FieldTable {
         table.insert(key.into(), value);
     }
     table
+}
+
+/// The entries of both tables.
+pub fn merged(mut table: FieldTable, more: FieldTable) -> FieldTable {
+    for (key, value) in more.inner() {
+        table.insert(key.clone(), value.clone());
+    }
+    table
+}
+
+pub fn strings(texts: &[&str]) -> AMQPValue {
+    texts.iter().map(|text| text.field()).collect::<Vec<_>>().field()
 }
 
 /// One value of each field type, under RabbitMQ's name for the type.
