@@ -11,10 +11,13 @@ mod clock;
 mod crashes;
 mod damage;
 mod fairness;
+mod history;
+mod journeys;
 mod ledger;
 mod node;
 mod peer;
 mod space;
+mod timing;
 mod workload;
 
 fn seeds() -> std::ops::Range<u64> {

@@ -94,6 +94,18 @@ impl Peer {
     }
 
     pub fn publish(&mut self, exchange: &str, key: &str, persistent: bool, body: &[u8]) {
+        let properties =
+            Properties { delivery_mode: persistent.then_some(2), ..Properties::default() };
+        self.publish_with(exchange, key, &properties, body);
+    }
+
+    pub fn publish_with(
+        &mut self,
+        exchange: &str,
+        key: &str,
+        properties: &Properties<'_>,
+        body: &[u8],
+    ) {
         let (exchange, routing_key) = (exchange.as_bytes(), key.as_bytes());
         self.send(Method::BasicPublish {
             exchange,
@@ -101,8 +113,6 @@ impl Peer {
             mandatory: false,
             immediate: false,
         });
-        let properties =
-            Properties { delivery_mode: persistent.then_some(2), ..Properties::default() };
         frame::write_content(
             self.channel,
             &properties.to_bytes(),
@@ -113,15 +123,33 @@ impl Peer {
     }
 
     pub fn declare(&mut self, queue: &str, passive: bool) {
-        let (queue, arguments) = (queue.as_bytes(), TableRef::default());
+        self.declare_with(queue, passive, &[]);
+    }
+
+    pub fn declare_with(&mut self, queue: &str, passive: bool, arguments: &[(&str, Value<'_>)]) {
+        let arguments = Table::from_iter(arguments.iter().copied());
         self.send(Method::QueueDeclare {
-            queue,
+            queue: queue.as_bytes(),
             passive,
             durable: true,
             exclusive: false,
             auto_delete: false,
             no_wait: false,
-            arguments,
+            arguments: arguments.view(),
+        });
+    }
+
+    pub fn declare_delayed(&mut self, exchange: &str) {
+        let arguments = Table::from_iter([("x-delayed-type", Value::String(b"direct"))]);
+        self.send(Method::ExchangeDeclare {
+            exchange: exchange.as_bytes(),
+            kind: b"x-delayed-message",
+            passive: false,
+            durable: true,
+            auto_delete: false,
+            internal: false,
+            no_wait: false,
+            arguments: arguments.view(),
         });
     }
 

@@ -7,6 +7,7 @@ use fastrand::Rng;
 use leveret_amqp091_codec::Method;
 use leveret_storage::disk::Disk;
 
+use crate::history::Workload;
 use crate::ledger::{Copy, Ledger};
 use crate::node::{LOG_FILE, Node};
 use crate::peer::{Heard, Peer, drain};
@@ -218,8 +219,21 @@ impl Actor {
     }
 }
 
-/// Runs for `rounds`, or until the node goes down.
-pub fn run(node: &mut Node, ledger: &mut Ledger, rounds: usize) {
+impl Workload for Ledger {
+    fn next_life(&mut self) {
+        Ledger::next_life(self);
+    }
+
+    fn run(&mut self, node: &mut Node, rounds: usize) {
+        run(node, self, rounds);
+    }
+
+    fn audit(self, node: &mut Node) -> Vec<String> {
+        audit(node, self)
+    }
+}
+
+fn run(node: &mut Node, ledger: &mut Ledger, rounds: usize) {
     let mut setup = Peer::connect(node);
     for queue in QUEUES {
         ledger.queues.entry(queue.into()).or_default();
@@ -269,8 +283,7 @@ pub fn run(node: &mut Node, ledger: &mut Ledger, rounds: usize) {
     }
 }
 
-/// Drains every queue, and returns the promises that were broken.
-pub fn audit(node: &mut Node, mut ledger: Ledger) -> Vec<String> {
+fn audit(node: &mut Node, mut ledger: Ledger) -> Vec<String> {
     for (queue, expected) in ledger.queues.clone() {
         let mut peer = Peer::connect(node);
         peer.declare(&queue, true);

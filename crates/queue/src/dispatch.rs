@@ -38,16 +38,27 @@ pub trait Outlet {
 }
 
 impl<O: Outlet> Queue<O> {
+    pub(crate) fn has_takers(&self) -> bool {
+        self.consumers.any_waiting() || !self.getters.is_empty()
+    }
+
     /// Delivers all that can be.
     pub(crate) fn dispatch(&mut self, env: &mut Surroundings) {
-        while self.consumers.any_waiting() || !self.getters.is_empty() {
+        self.is_starving = false;
+        while self.has_takers() {
             let Some(first) = self.ready.first() else {
+                self.is_starving = self.consumers.any_waiting();
                 return self.getters.drain(..).for_each(|mut getter| _ = getter.answer(None, 0));
             };
             if !self.schedule.is_empty() && self.expire_before_delivery(first, env) {
                 continue;
             }
-            if !self.dispatch_from(first, env.now) {
+            if self.dispatch_from(first, env.now) {
+                continue;
+            }
+            // Nothing is dropped during the read, or fast publishers could make every read useless.
+            self.trim(env);
+            if self.ready.contains(first) {
                 return self.request_load(first, env);
             }
         }

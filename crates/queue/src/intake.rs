@@ -148,7 +148,7 @@ impl<O: Outlet> Queue<O> {
         order: u64,
         env: &Surroundings,
     ) -> Ticket {
-        let keep = self.has_room_for(lane, &parcel.run, persistent);
+        let has_room = self.has_room_for(lane, &parcel.run, persistent);
         let first = self.number(lane, parcel.run.count(), persistent);
         if self.rules.max_bytes.is_some() {
             self.scale.add(&parcel.run);
@@ -156,13 +156,13 @@ impl<O: Outlet> Queue<O> {
         if parcel.timed {
             self.schedule.fresh.push((first, parcel.run.clone()));
         }
-        let write = persistent || !keep;
+        let write = persistent || !has_room;
         let ticket = if write {
             self.write(first, &parcel, persistent, &env.log)
         } else {
             Ticket::default()
         };
-        if keep {
+        if has_room || self.is_starving {
             // Even with no time to live, a message may go to a consumer that is waiting now.
             self.cache.insert(first, parcel, (!write).then_some(order), env.now + 1);
         }

@@ -105,6 +105,8 @@ pub struct Queue<O> {
     consumers: Consumers<O>,
     /// Requests for a single message, in order.
     getters: VecDeque<O>,
+    /// Consumers had room when the last message was gone.
+    is_starving: bool,
     last_used: u64,
     schedule: Schedule,
     attempts: Attempts,

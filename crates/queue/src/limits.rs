@@ -53,6 +53,9 @@ impl<O: Outlet> Queue<O> {
     }
 
     pub(crate) fn trim(&mut self, env: &mut Surroundings) {
+        if self.has_takers() && self.paging.is_loading_for_delivery() {
+            return;
+        }
         let mut dropped = Vec::new();
         while self.is_trimming()
             && let Some(first) = self.ready.first()

@@ -51,6 +51,7 @@ impl<O: Outlet> Queue<O> {
             paging,
             consumers,
             getters,
+            is_starving: false,
             last_used: now,
             schedule,
             attempts,

@@ -29,6 +29,10 @@ pub(crate) struct Paging {
 }
 
 impl Paging {
+    pub fn is_loading_for_delivery(&self) -> bool {
+        self.loading[0]
+    }
+
     pub fn retain_in(&mut self, seqs: Range<u64>, keep: impl Fn(Range<u64>) -> bool) {
         self.aside.iter_mut().for_each(|aside| aside.retain_in(seqs.clone(), &keep));
     }

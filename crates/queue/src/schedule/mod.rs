@@ -105,7 +105,8 @@ impl<O: Outlet> Queue<O> {
         let next_due = self.expire_due(env);
         let next_read = self.schedule.timeline.advance(env.now);
         let is_behind = !is_reading && self.schedule.timeline.most_urgent().is_some();
-        let resume = is_behind.then(|| env.moves_from.max(env.now + 1));
+        let room_at = env.moves_from.max(self.schedule.crowded_until).max(env.now);
+        let resume = is_behind.then(|| if self.pool_is_full() { room_at } else { env.now });
         [next_due, next_read, resume].into_iter().flatten().min()
     }
 
@@ -127,7 +128,8 @@ impl<O: Outlet> Queue<O> {
         let Some((earliest, latest)) = bounds else { return };
         let stretch = Stretch { seqs, earliest, latest };
         let urgent = earliest < env.now + stretch.width().clamp(NEAR, SOON);
-        if urgent && self.consumers.len() == 0 && self.make_room(env) {
+        let may_be_consumed = self.consumers.len() > 0 && earliest > env.now;
+        if urgent && !may_be_consumed && self.make_room(env) {
             self.open(first, run, &env.log);
         } else {
             let limit = Self::stretch_bytes(&env.log);

@@ -145,7 +145,8 @@ impl QueueEntry {
                 _ => Overflow::DropHead,
             },
             disposal: self.dead_letter_route().map_or(Disposal::Discard, |_| Disposal::DeadLetter),
-            max_priority: number(MAX_PRIORITY).unwrap_or(0) as u8,
+            // RabbitMQ takes 0 for 1.
+            max_priority: number(MAX_PRIORITY).map_or(0, |max| max.max(1) as u8),
             single_active_consumer: flag(SINGLE_ACTIVE),
             ack_timeout: number(ACK_TIMEOUT),
             delivery_limit: number(DELIVERY_LIMIT),
