@@ -46,7 +46,7 @@ impl Confirms {
         let new = Pending { batch, channel, last_tag: tag, last_token: self.last_token, count: 1 };
         match self.pending.back_mut() {
             Some(last) if last.batch == batch && last.is_followed_by(&new) => {
-                *last = Pending { count: last.count + 1, ..new }
+                (last.count, last.last_tag, last.last_token) = (last.count + 1, tag, new.last_token)
             }
             _ => self.pending.push_back(new),
         }

@@ -86,7 +86,7 @@ impl Outgoing {
 
     /// Returns whether the message goes anywhere. `expected` is a guess at how many more bytes of
     /// messages will follow.
-    #[inline]
+    #[inline(always)]
     pub fn add(
         &mut self,
         route: &Route,

@@ -34,7 +34,7 @@ impl Router {
     }
 
     /// `keys` begin with the routing key.
-    #[inline]
+    #[inline(always)]
     pub fn route(
         &mut self,
         topology: &Topology,
@@ -43,21 +43,23 @@ impl Router {
         keys: &[&[u8]],
         properties: &Properties<'_>,
     ) -> Result<&Route, Refusal> {
-        let version = topology.version();
         if let (Some(known), [key]) = (&self.remembered, keys)
-            && known.version == version
+            && known.version == topology.version()
             && same(&known.key, key)
             && same(&known.exchange, exchange)
         {
             return Ok(&self.route);
         }
+        self.search(topology, vhost, exchange, Envelope { keys, properties })
+    }
+
+    fn search(&mut self, topology: &Topology, vhost: &str, exchange: &[u8], envelope: Envelope<'_>) -> Result<&Route, Refusal> {
         self.remembered = None;
-        let envelope = Envelope { keys, properties };
         find_vhost(topology, vhost)?.route(exchange, self.sender, envelope, &mut self.route)?;
         self.steps += self.route.steps;
-        if let ([key], true) = (keys, self.route.is_repeatable) {
+        if let ([key], true) = (envelope.keys, self.route.is_repeatable) {
             let (exchange, key) = (SmallVec::from_slice(exchange), SmallVec::from_slice(key));
-            self.remembered = Some(Remembered { version, exchange, key });
+            self.remembered = Some(Remembered { version: topology.version(), exchange, key });
         }
         Ok(&self.route)
     }

@@ -58,7 +58,7 @@ impl Connection {
                 *rest = &rest[len..];
                 self.publish(
                     number,
-                    Message { exchange, routing_key, properties, body, facts: &[] },
+                    &Message { exchange, routing_key, properties, body, facts: &[] },
                     mandatory,
                     rest.len(),
                     output,
@@ -128,7 +128,7 @@ impl Connection {
                     body,
                     facts: &[],
                 };
-                self.publish(frame.channel, message, content.mandatory, 0, output)
+                self.publish(frame.channel, &message, content.mandatory, 0, output)
             }
             _ => {
                 open(&mut self.channels, frame.channel)?.content = Some(content);
@@ -141,7 +141,7 @@ impl Connection {
     fn publish(
         &mut self,
         number: u16,
-        message: Message<'_>,
+        message: &Message<'_>,
         mandatory: bool,
         following: usize,
         output: &mut Output,
@@ -164,7 +164,7 @@ impl Connection {
         if let Published::Unroutable(changed) = published
             && mandatory
         {
-            let Message { exchange, routing_key, properties, body, .. } = message;
+            let Message { exchange, routing_key, properties, body, .. } = *message;
             Method::BasicReturn { code: NO_ROUTE, text: b"NO_ROUTE", exchange, routing_key }
                 .write(number, returns);
             let max_payload = self.agreement.frame_max - frame::OVERHEAD;

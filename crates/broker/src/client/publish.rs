@@ -64,7 +64,7 @@ impl Client {
     #[inline]
     pub fn publish(
         &mut self,
-        message: Message<'_>,
+        message: &Message<'_>,
         Publication { properties, reply_address, transaction, token, following }: Publication<'_>,
     ) -> Result<Published, Refusal> {
         self.check_size(message.body.len() as u64)?;
@@ -75,28 +75,14 @@ impl Client {
             None => (&mut self.outgoing, following),
         };
         let (exchange, persistent) = (message.exchange, properties.is_persistent());
-        let mut send = |message: Message<'_>,
-                        properties: &Properties<'_>,
-                        keys: &[&[u8]],
-                        facts: Option<Facts<'_>>| {
-            let route = self.router.route(topology, &self.vhost, exchange, keys, properties)?;
-            let facts = match facts.is_some() || route.needs_arrival {
-                true => Outgoing::facts_for(route, facts.unwrap_or_default(), &mut self.facts),
-                false => &[],
-            };
-            Ok::<_, Refusal>(outgoing.add(
-                route,
-                keys,
-                persistent,
-                &Message { facts, ..message },
-                token,
-                following,
-            ))
-        };
         let Properties { headers, expiration, user_id, reply_to, .. } = properties;
         if headers.is_none() && expiration.or(*user_id).or(*reply_to).is_none() {
-            let routed = send(message, properties, &[message.routing_key], None)?;
-            return Ok(if routed { Published::Routed } else { Published::Unroutable(None) });
+            let keys = [message.routing_key];
+            let route = self.router.route(topology, &self.vhost, exchange, &keys, properties)?;
+            if !route.needs_arrival {
+                let routed = outgoing.add(route, &keys, persistent, message, token, following);
+                return Ok(if routed { Published::Routed } else { Published::Unroutable(None) });
+            }
         }
         // A bad exchange is reported first.
         let Checked { ttl, keys, changed } = check(properties, &self.user.name, reply_address)
@@ -106,13 +92,15 @@ impl Client {
         let facts = Facts { ttl, keys: &keys, ..Facts::default() };
         let mut keys: SmallVec<[&[u8]; 2]> = smallvec![message.routing_key];
         keys.extend(facts.keys().map(|(key, _)| key));
-        let routed = match changed.as_deref() {
-            None => send(message, properties, &keys, Some(facts))?,
-            Some(properties) => {
-                let parsed = Properties::parse(properties).unwrap_or_default();
-                send(Message { properties, ..message }, &parsed, &keys, Some(facts))?
-            }
+        let reparsed = changed.as_deref().and_then(|changed| Properties::parse(changed).ok());
+        let properties = reparsed.as_ref().unwrap_or(properties);
+        let route = self.router.route(topology, &self.vhost, exchange, &keys, properties)?;
+        let message = Message {
+            properties: changed.as_deref().unwrap_or(message.properties),
+            facts: Outgoing::facts_for(route, facts, &mut self.facts),
+            ..*message
         };
+        let routed = outgoing.add(route, &keys, persistent, &message, token, following);
         Ok(if routed { Published::Routed } else { Published::Unroutable(changed) })
     }
 }
