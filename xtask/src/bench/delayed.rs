@@ -50,7 +50,7 @@ impl Trial<'_> {
             trial.crash(drain)?;
             let report = trial.broker.load(drain)?;
             trial.record(Figure::new("all arrived after", Unit::Seconds, report.seconds));
-            Ok(())
+            trial.record_memory("drained")
         })
     }
 }

@@ -227,6 +227,18 @@ const LEVERET_ONLY: &[Row] = &[
         targets: &[("filled, anonymous", AtMost(32.0 * MB))],
     },
     Row {
+        name: "backlog-dead-letter",
+        scenario: Backlog(&[]),
+        options: "--size 100 --persistent --confirm 10000 --timeout 300 --dead-letter --ack 100",
+        targets: &[("drained, peak resident", AtMost(64.0 * MB))],
+    },
+    Row {
+        name: "backlog-expiring",
+        scenario: Survival,
+        options: "--size 100 --persistent --confirm 10000 --timeout 60 --expire --ttl 20000..60000",
+        targets: &[],
+    },
+    Row {
         // Lateness counts from sending, so a wider window would add the wait to be accepted.
         name: "delayed",
         scenario: Delayed,
