@@ -1,6 +1,7 @@
 """Runs every example with pika and with amqplib. Both must print the same, expected text."""
 
 import os
+import re
 import subprocess
 import sys
 import unittest
@@ -24,6 +25,14 @@ class Examples(unittest.TestCase):
 
     def test_amqplib(self) -> None:
         self.check_all("node", EXAMPLES / "javascript", ".js")
+
+    def test_manual(self) -> None:
+        manual = (REPOSITORY / "docs" / "queues.md").read_text()
+        program = "".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
+        self.assertIn("assert", program)
+        with broker_uri() as uri:
+            command = [sys.executable, "-c", f"URL = {uri!r}\n{program}"]
+            subprocess.run(command, check=True, timeout=TIMEOUT_SECONDS)
 
     def check_all(self, interpreter: str, directory: Path, suffix: str) -> None:
         programs = sorted(directory.glob(f"*{suffix}"))

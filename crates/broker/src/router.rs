@@ -53,7 +53,13 @@ impl Router {
         self.search(topology, vhost, exchange, Envelope { keys, properties })
     }
 
-    fn search(&mut self, topology: &Topology, vhost: &str, exchange: &[u8], envelope: Envelope<'_>) -> Result<&Route, Refusal> {
+    fn search(
+        &mut self,
+        topology: &Topology,
+        vhost: &str,
+        exchange: &[u8],
+        envelope: Envelope<'_>,
+    ) -> Result<&Route, Refusal> {
         self.remembered = None;
         find_vhost(topology, vhost)?.route(exchange, self.sender, envelope, &mut self.route)?;
         self.steps += self.route.steps;

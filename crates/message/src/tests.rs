@@ -263,6 +263,30 @@ proptest! {
     }
 
     #[test]
+    fn facts_come_back_from_a_stamped_run(
+        numbers: [Option<u64>; 4],
+        flags: [bool; 2],
+        sent_keys in vec((bytes(255), any::<bool>()), 0..3),
+        parts in messages(),
+    ) {
+        let ([arrived, ttl, delay, origin], [has_died, suspect]) = (numbers, flags);
+        let (mut keys, mut buffer, mut builder) = (Vec::new(), Vec::new(), RunBuilder::default());
+        sent_keys.iter().for_each(|(key, hidden)| Facts::write_key(key, *hidden, &mut keys));
+        let sent = Facts { arrived, ttl, delay, origin, has_died, suspect, keys: &keys };
+        let facts = sent.encode(&mut buffer);
+        parts.iter().for_each(|each| builder.push(&Message { facts, ..message(each) }));
+        builder.stamp(7);
+        let run = builder.finish();
+        prop_assert_eq!(run.messages().count(), parts.len());
+        for (found, each) in run.messages().zip(&parts) {
+            prop_assert_eq!(Message { facts: &[], ..found }, message(each));
+            let found = Facts::parse(found.facts);
+            prop_assert_eq!(found, Facts { arrived: arrived.map(|_| 7), ..sent });
+            prop_assert!(found.keys().eq(sent_keys.iter().map(|(key, hidden)| (&**key, *hidden))));
+        }
+    }
+
+    #[test]
     fn a_cut_run_gives_whole_messages_only(sent in messages(), cut: Index) {
         let run = run_of(&sent);
         let bytes = &run.bytes()[..cut.index(run.bytes().len() + 1)];
