@@ -1,11 +1,11 @@
 //! A configuration being read: what depends on several keys is settled once all are known.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::path::PathBuf;
 
-use tracing::level_filters::LevelFilter;
-
-use crate::error::Reason;
+use crate::error::{Reason, Refusal};
+use crate::listeners::ListenersDraft;
+use crate::logs::LogsDraft;
 use crate::syntax::Setting;
 use crate::{Config, Secret, Threshold};
 
@@ -15,7 +15,11 @@ const FRAME_OVERHEAD: u32 = 8;
 #[derive(Default)]
 pub(crate) struct Draft {
     pub config: Config,
-    pub listeners: List<SocketAddr>,
+    pub listeners: ListenersDraft,
+    pub cors_origins: List<String>,
+    /// Each tag, and whether it is given.
+    pub default_user_tags: List<(String, bool)>,
+    pub definitions: Rivals<PathBuf>,
     /// Each user, and whether the restriction is on.
     pub loopback_users: List<(String, bool)>,
     /// By key, which is how RabbitMQ orders them.
@@ -24,7 +28,7 @@ pub(crate) struct Draft {
     pub anonymous_pass: Option<Secret>,
     pub memory_high_watermark: Rivals<Threshold>,
     pub disk_free_limit: Rivals<Threshold>,
-    pub log_level: Rivals<LevelFilter>,
+    pub logs: LogsDraft,
 }
 
 impl Draft {
@@ -32,13 +36,16 @@ impl Draft {
         Self { config: Config { notices, ..Config::default() }, ..Self::default() }
     }
 
-    pub fn finish(self) -> Config {
+    pub fn finish(self) -> Result<Config, Refusal> {
         let mut config = self.config;
+        self.listeners.settle(&mut config)?;
+        self.logs.settle(&mut config)?;
         let notices = &mut config.notices;
-        replace(&mut config.listeners, self.listeners.settle(notices));
+        config.definitions = self.definitions.settle(notices);
+        replace(&mut config.management.cors_origins, self.cors_origins.settle(notices));
+        replace(&mut config.default_user_tags, self.default_user_tags.settle(notices).map(enabled));
         replace(&mut config.memory_high_watermark, self.memory_high_watermark.settle(notices));
         replace(&mut config.disk_free_limit, self.disk_free_limit.settle(notices));
-        replace(&mut config.log_level, self.log_level.settle(notices));
         replace(&mut config.loopback_users, restricted_users(self.loopback_users, notices));
         if !self.auth_mechanisms.is_empty() {
             config.auth_mechanisms = self.auth_mechanisms.into_values().collect();
@@ -53,7 +60,7 @@ impl Draft {
             let largest_body = config.max_message_size as u32 + FRAME_OVERHEAD;
             config.frame_max = largest_body.max(Config::default().frame_max);
         }
-        config
+        Ok(config)
     }
 }
 
@@ -69,7 +76,11 @@ fn restricted_users(list: List<(String, bool)>, notices: &mut Vec<String>) -> Op
     if !users.is_empty() && users.iter().all(|(user, _)| user != "guest") {
         users.insert(0, ("guest".into(), true));
     }
-    Some(users.into_iter().filter_map(|(user, restricted)| restricted.then_some(user)).collect())
+    Some(enabled(users))
+}
+
+fn enabled(switches: Vec<(String, bool)>) -> Vec<String> {
+    switches.into_iter().filter_map(|(name, on)| on.then_some(name)).collect()
 }
 
 /// The `key.NAME` entries that replace a default list, unless `key = none` empties it.
@@ -94,7 +105,12 @@ impl<T> List<T> {
         setting.none().map(|()| self.emptied_by = Some(setting.clone()))
     }
 
-    fn settle(self, notices: &mut Vec<String>) -> Option<Vec<T>> {
+    /// The first entry that takes effect.
+    pub fn first(&self) -> Option<&Setting> {
+        self.entries.first().filter(|_| self.emptied_by.is_none()).map(|(setting, _)| setting)
+    }
+
+    pub fn settle(self, notices: &mut Vec<String>) -> Option<Vec<T>> {
         let (settings, entries): (Vec<_>, Vec<_>) = self.entries.into_iter().unzip();
         let Some(none) = self.emptied_by else {
             return (!entries.is_empty()).then_some(entries);
@@ -119,7 +135,7 @@ impl<T> Rivals<T> {
         Ok(())
     }
 
-    fn settle(mut self, notices: &mut Vec<String>) -> Option<T> {
+    pub fn settle(mut self, notices: &mut Vec<String>) -> Option<T> {
         let (_rank, (winner, value)) = self.0.pop_last()?;
         notices.extend(self.0.values().map(|(loser, _)| overridden(loser, &winner)));
         Some(value)

@@ -42,6 +42,8 @@ pub(crate) enum Refusal {
     #[error("{0}")]
     File(Reason),
     #[error("{0}: {1}")]
+    Variable(&'static str, Reason),
+    #[error("{0}: {1}")]
     Line(Place, Reason),
     #[error("{0}: {1}: {2}")]
     Setting(Place, String, Box<Reason>),
@@ -55,6 +57,10 @@ pub(crate) enum Reason {
     FileTooLarge(PathBuf, u64),
     #[error("{0} is not UTF-8 text; save it as UTF-8")]
     NotUtf8(PathBuf),
+    #[error("{0} is in Erlang's format; Leveret reads that of rabbitmq.conf")]
+    ErlangTerms(PathBuf),
+    #[error("needs {0}")]
+    Needs(String),
     #[error("includes nest more than {0} deep; does a file include itself?")]
     IncludesTooDeep(usize),
     #[error("the configuration spans more than {0} files")]
@@ -67,6 +73,8 @@ pub(crate) enum Reason {
     TooManySubstitutions(usize),
     #[error("unknown key; the nearest known key is `{0}`")]
     UnknownKey(&'static str),
+    #[error("Leveret {0}; remove the line")]
+    Never(&'static str),
     #[error("Leveret does not have {0} yet; remove the line")]
     NotBuilt(&'static str),
     #[error("Leveret does not have {0} yet; only `{1}` is accepted")]

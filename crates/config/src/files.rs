@@ -20,14 +20,17 @@ pub(crate) struct Contents {
 }
 
 pub(crate) fn read(path: &Path) -> Result<Contents, Refusal> {
-    let mut reader = Reader::default();
     let files = match path.is_dir() {
         true => matching_files(path, "*.conf").map_err(Refusal::File)?,
         false => vec![path.to_owned()],
     };
-    if files.is_empty() {
-        reader.contents.notices.push(format!("{} holds no *.conf file", path.display()));
-    }
+    let notice = files.is_empty().then(|| format!("{} holds no *.conf file", path.display()));
+    read_all(files, Vec::from_iter(notice))
+}
+
+pub(crate) fn read_all(files: Vec<PathBuf>, notices: Vec<String>) -> Result<Contents, Refusal> {
+    let mut reader = Reader::default();
+    reader.contents.notices = notices;
     for file in files {
         let text = reader.open(&file).map_err(Refusal::File)?;
         reader.gather(&file, &text, 0)?;
@@ -96,7 +99,7 @@ impl Reader {
 }
 
 /// As in RabbitMQ, only the file name may hold wildcards, and a missing directory is empty.
-fn matching_files(directory: &Path, name: &str) -> Result<Vec<PathBuf>, Reason> {
+pub(crate) fn matching_files(directory: &Path, name: &str) -> Result<Vec<PathBuf>, Reason> {
     let pattern = glob::Pattern::new(name)
         .ok()
         .filter(|_| !name.is_empty())

@@ -1,8 +1,7 @@
-//! What Leveret does with each key of `rabbitmq.conf`.
+//! The keys of `rabbitmq.conf` that Leveret honours.
 //!
-//! In a pattern `*` is one part of a key, and a final `**` is one or more. The tables are
-//! searched in the order in which they stand here. To build a feature, move its keys from
-//! [`NOT_BUILT`] to [`HONOURED`], and update `docs/configuration.md`.
+//! In a pattern `*` is one part of a key, and a final `**` is one or more. To build a feature, move
+//! its keys here from `unbuilt.rs`, and update `docs/configuration.md`.
 
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use crate::Threshold::Absolute;
 use crate::draft::Draft;
 use crate::error::Reason;
 use crate::syntax::Setting;
+use crate::{LoginFrom, PasswordHashing, SanType};
 
 type Apply = fn(&mut Draft, &Setting) -> Result<(), Reason>;
 
@@ -17,15 +17,88 @@ const MAX_MESSAGE_SIZE: usize = 512 << 20;
 /// Socket options are C `int`s.
 const MAX_SOCKET_OPTION: u32 = i32::MAX as u32;
 
+const LOGIN_SOURCES: &[(&str, LoginFrom)] = &[
+    ("distinguished_name", LoginFrom::DistinguishedName),
+    ("common_name", LoginFrom::CommonName),
+    ("subject_alternative_name", LoginFrom::AlternativeName(SanType::Dns, 0)),
+    ("subject_alt_name", LoginFrom::AlternativeName(SanType::Dns, 0)),
+];
+const SAN_TYPES: &[(&str, SanType)] = &[
+    ("dns", SanType::Dns),
+    ("ip", SanType::Ip),
+    ("email", SanType::Email),
+    ("uri", SanType::Uri),
+    ("other_name", SanType::OtherName),
+];
+const VERIFY_MODES: &[(&str, bool)] = &[("verify_peer", true), ("verify_none", false)];
+const PASSWORD_HASHES: &[(&str, PasswordHashing)] = &[
+    ("rabbit_password_hashing_sha256", PasswordHashing::Sha256),
+    ("rabbit_password_hashing_sha512", PasswordHashing::Sha512),
+    ("rabbit_password_hashing_md5", PasswordHashing::Md5),
+];
+
 #[rustfmt::skip]
 pub(crate) const HONOURED: &[(&str, Apply)] = &[
-    ("listeners.tcp",                |d, s| d.listeners.empty(s)),
-    ("listeners.tcp.*",              |d, s| d.listeners.add(s, s.listener()?)),
+    ("listeners.tcp",                |d, s| d.listeners.amqp.empty(s)),
+    ("listeners.tcp.*",              |d, s| d.listeners.amqp.add(s, s.listener()?)),
+    ("listeners.ssl",                |d, s| d.listeners.amqp_tls.empty(s)),
+    ("listeners.ssl.*",              |d, s| d.listeners.amqp_tls.add(s, s.listener()?)),
+    ("proxy_protocol",               |d, s| set(&mut d.config.proxy_protocol, s.boolean()?)),
     ("tcp_listen_options.backlog",   |d, s| set(&mut d.config.tcp.backlog, s.integer(0..=MAX_SOCKET_OPTION)?)),
     ("tcp_listen_options.nodelay",   |d, s| set(&mut d.config.tcp.nodelay, s.boolean()?)),
     ("tcp_listen_options.keepalive", |d, s| set(&mut d.config.tcp.keepalive, s.boolean()?)),
     ("tcp_listen_options.sndbuf",    |d, s| set(&mut d.config.tcp.send_buffer, socket_buffer(s)?)),
     ("tcp_listen_options.recbuf",    |d, s| set(&mut d.config.tcp.receive_buffer, socket_buffer(s)?)),
+
+    ("ssl_options.certfile",             |d, s| set(&mut d.listeners.tls(s).certfile, Some(s.path()?))),
+    ("ssl_options.keyfile",              |d, s| set(&mut d.listeners.tls(s).keyfile, Some(s.path()?))),
+    ("ssl_options.password",             |d, s| set(&mut d.listeners.tls(s).password, Some(s.password()?))),
+    ("ssl_options.cacertfile",           |d, s| set(&mut d.listeners.tls(s).cacertfile, Some(s.path()?))),
+    ("ssl_options.verify",               |d, s| set(&mut d.listeners.tls(s).verify_peer, s.one_of(VERIFY_MODES)?)),
+    ("ssl_options.fail_if_no_peer_cert", |d, s| set(&mut d.listeners.tls(s).fail_if_no_peer_cert, Some(s.boolean()?))),
+    ("ssl_options.depth",                |d, s| set(&mut d.listeners.tls(s).depth, Some(s.integer(0..=u8::MAX)?))),
+    ("ssl_options.versions.*",           |d, s| d.listeners.tls(s).add_version(s)),
+    ("ssl_options.ciphers.*",            |d, s| d.listeners.tls(s).add_cipher(s)),
+    ("ssl_options.honor_cipher_order",   |d, s| set(&mut d.listeners.tls(s).honor_cipher_order, s.boolean()?)),
+    ("ssl_options.reuse_sessions",       |d, s| set(&mut d.listeners.tls(s).reuse_sessions, Some(s.boolean()?))),
+    ("ssl_handshake_timeout",            |d, s| set(&mut d.config.tls_handshake_timeout, milliseconds(s)?)),
+    ("ssl_cert_login_from",              |d, s| set(&mut d.listeners.login_from, s.one_of(LOGIN_SOURCES)?)),
+    ("ssl_cert_login_san_type",          |d, s| set(&mut d.listeners.san_type, s.one_of(SAN_TYPES)?)),
+    ("ssl_cert_login_san_index",         |d, s| set(&mut d.listeners.san_index, s.integer(0..=65535)?)),
+
+    ("management.tcp.ip",               http_ip),
+    ("management.tcp.port",             http_port),
+    ("management.ssl.ip",               http_ip),
+    ("management.ssl.port",             http_port),
+    ("management.ssl.backlog",          http_backlog),
+    ("management.listener.ip",          http_ip),
+    ("management.listener.port",        http_port),
+    ("management.listener.ssl",         legacy_tls),
+    ("management.path_prefix",          |d, s| set(&mut d.config.management.path_prefix, s.url_path()?)),
+    ("management.cors.allow_origins",   |d, s| d.cors_origins.empty(s)),
+    ("management.cors.allow_origins.*", |d, s| d.cors_origins.add(s, s.origin()?)),
+    ("management.cors.max_age",         |d, s| set(&mut d.config.management.cors_max_age, s.integer(0..=u32::MAX)?)),
+    ("management.http.max_body_size",   |d, s| set(&mut d.config.management.max_body_size, s.integer(1..=u32::MAX as usize)?)),
+
+    ("prometheus.tcp.ip",                    http_ip),
+    ("prometheus.tcp.port",                  http_port),
+    ("prometheus.tcp.listener",              prometheus_listener),
+    ("prometheus.ssl.ip",                    http_ip),
+    ("prometheus.ssl.port",                  http_port),
+    ("prometheus.ssl.backlog",               http_backlog),
+    ("prometheus.path",                      |d, s| set(&mut d.config.prometheus.path, s.url_path()?)),
+    ("prometheus.return_per_object_metrics", |d, s| set(&mut d.config.prometheus.per_object, s.boolean()?)),
+    ("event_exchange.vhost",                 |d, s| set(&mut d.config.event_exchange_vhost, Some(s.short_text()?))),
+
+    ("load_definitions",              |d, s| d.definitions.offer(3, s, s.path()?)),
+    ("definitions.local.path",        |d, s| d.definitions.offer(2, s, s.path()?)),
+    ("management.load_definitions",   |d, s| d.definitions.offer(1, s, s.path()?)),
+    ("definitions.skip_if_unchanged", |d, s| set(&mut d.config.skip_unchanged_definitions, s.boolean()?)),
+    ("default_user_tags.*",           |d, s| d.default_user_tags.add(s, (s.name(), s.boolean()?))),
+    ("default_permissions.configure", |d, s| set(&mut d.config.default_permissions.configure, s.value.clone())),
+    ("default_permissions.write",     |d, s| set(&mut d.config.default_permissions.write, s.value.clone())),
+    ("default_permissions.read",      |d, s| set(&mut d.config.default_permissions.read, s.value.clone())),
+    ("password_hashing_module",       |d, s| set(&mut d.config.password_hashing, s.one_of(PASSWORD_HASHES)?)),
 
     ("default_vhost",        |d, s| set(&mut d.config.default_vhost, s.short_text()?)),
     ("default_user",         |d, s| set(&mut d.config.default_user, s.short_text()?)),
@@ -54,135 +127,44 @@ pub(crate) const HONOURED: &[(&str, Apply)] = &[
     ("disk_free_limit.relative",              |d, s| d.disk_free_limit.offer(1, s, s.share_of_memory(1000.0)?)),
     ("total_memory_available_override_value", |d, s| set(&mut d.config.total_memory_override, Some(s.size()?))),
 
-    ("log.console.level", |d, s| d.log_level.offer(3, s, s.log_level()?)),
-    ("log.file.level",    |d, s| d.log_level.offer(2, s, s.log_level()?)),
-    ("log.default.level", |d, s| d.log_level.offer(1, s, s.log_level()?)),
-];
-
-/// Keys of unbuilt features, with the values that ask for what Leveret does anyway.
-#[rustfmt::skip]
-pub(crate) const FIXED: &[(&str, &[&str], &str)] = &[
-    ("listeners.ssl",                   &["none"],     "TLS"),
-    ("ssl_options",                     &["none"],     "TLS"),
-    ("ssl_allow_poodle_attack",         &["false"],    "TLS"),
-    ("proxy_protocol",                  &["false"],    "the PROXY protocol"),
-    ("reverse_dns_lookups",             &["false"],    "reverse DNS lookups"),
-    ("tcp_listen_options.dontroute",    &["false"],    "this socket option"),
-    ("default_permissions.configure",   &[".*"],       "permissions"),
-    ("default_permissions.read",        &[".*"],       "permissions"),
-    ("default_permissions.write",       &[".*"],       "permissions"),
-    ("default_user_tags.administrator", &["true"],     "user tags"),
-    ("auth_backends.*",                 INTERNAL,      "other authentication backends"),
-    ("auth_backends.*.authn",           INTERNAL,      "other authentication backends"),
-    ("auth_backends.*.authz",           INTERNAL,      "other authentication backends"),
-    ("password_hashing_module",         SHA_256,       "other password hashes"),
-    ("default_queue_type",              &["classic"],  "other queue types"),
-    ("queue_types.classic.enabled",     &["true"],     "other queue types"),
-    ("queue_types.quorum.enabled",      &["false"],    "quorum queues"),
-    ("queue_types.stream.enabled",      &["false"],    "streams"),
-    ("channel_max_per_node",            &["infinity"], "this limit"),
-    ("ranch_connection_max",            &["infinity"], "this limit"),
-    ("vhost_max",                       &["infinity"], "this limit"),
-    ("cluster_queue_limit",             &["infinity"], "this limit"),
-    ("cluster_exchange_limit",          &["infinity"], "this limit"),
-    ("mqtt.listeners.tcp",              &["none"],     "MQTT"),
-    ("stomp.listeners.tcp",             &["none"],     "STOMP"),
-    ("stream.listeners.tcp",            &["none"],     "streams"),
-    ("log.console",                     &["true"],     "other log outputs"),
-    ("log.console.formatter",           &["plaintext"], "other log formats"),
-    ("log.file",                        &["false"],    "other log outputs"),
-    ("log.exchange",                    &["false"],    "other log outputs"),
-    ("log.journald",                    &["false"],    "other log outputs"),
-    ("log.syslog",                      &["false"],    "other log outputs"),
-    ("prevent_startup_if_node_was_reset",                   &["false"], "this check"),
-    ("deprecated_features.permit.global_qos",               &["true"],  "a switch for this feature"),
-    ("deprecated_features.permit.transient_nonexcl_queues", &["true"],  "a switch for this feature"),
-];
-
-const INTERNAL: &[&str] = &["internal", "rabbit_auth_backend_internal"];
-const SHA_256: &[&str] = &["rabbit_password_hashing_sha256"];
-
-/// Keys that tune something Leveret has no need of. No security setting belongs here.
-#[rustfmt::skip]
-pub(crate) const UNNEEDED: &[(&str, &[&str])] = &[
-    ("the Erlang runtime", &[
-        "erlang.K", "hipe_compile", "background_gc_enabled", "background_gc_target_interval",
-        "default_worker_pool_size", "delegate_count", "sysmon_handler.**", "vhost_restart_strategy",
-        "vm_memory_calculation_strategy", "memory_monitor_interval", "log.summarize_process_state",
-        "log.error_logger_format_depth",
-    ]),
-    ("Erlang's socket driver", &[
-        "num_acceptors.tcp", "num_acceptors.ssl", "socket_writer.gc_threshold", "tcp_listen_options",
-        "tcp_listen_options.buffer", "tcp_listen_options.delay_send", "tcp_listen_options.exit_on_close",
-        "tcp_listen_options.high_watermark", "tcp_listen_options.low_watermark",
-        "tcp_listen_options.high_msgq_watermark", "tcp_listen_options.low_msgq_watermark",
-        "tcp_listen_options.send_timeout", "tcp_listen_options.send_timeout_close",
-        "tcp_listen_options.linger.on", "tcp_listen_options.linger.timeout",
-    ]),
-    ("Erlang distribution", &["net_ticktime", "distribution.**", "cluster_keepalive_interval"]),
-    ("RabbitMQ's metadata store", &[
-        "mnesia_table_loading_retry_timeout", "mnesia_table_loading_retry_limit",
-        "metadata_store.khepri.default_timeout", "cluster_partition_handling",
-        "cluster_partition_handling.**", "deprecated_features.permit.ram_node_type",
-    ]),
-    ("RabbitMQ's message store", &[
-        "queue_index_embed_msgs_below", "message_store_shutdown_timeout",
-        "classic_queue.default_version", "vm_memory_high_watermark_paging_ratio",
-    ]),
-    ("classic queue mirroring", &[
-        "mirroring_sync_batch_size", "mirroring_sync_max_throughput",
-        "deprecated_features.permit.classic_queue_mirroring",
-    ]),
-    ("RabbitMQ's Raft library", &[
-        "raft.segment_max_entries", "raft.wal_max_size_bytes", "raft.wal_max_entries",
-        "raft.wal_hibernate_after", "raft.wal_max_batch_size", "raft.snapshot_chunk_size",
-        "raft.adaptive_failure_detector.poll_interval", "raft.adaptive_failure_detector.heartbeat_interval",
-        "raft.adaptive_failure_detector.scaling_factor", "raft.adaptive_failure_detector.detection_threshold",
-        "quorum_queue.commands_soft_limit",
-    ]),
-    ("RabbitMQ's statistics collector", &[
-        "collect_statistics", "collect_statistics_interval", "management_agent.disable_metrics_collector",
-        "deprecated_features.permit.management_metrics_collection",
-    ]),
-];
-
-#[rustfmt::skip]
-pub(crate) const NOT_BUILT: &[(&str, &[&str])] = &[
-    ("TLS", &[
-        "listeners.ssl.*", "ssl_options.**", "ssl_handshake_timeout", "ssl_cert_login_from",
-        "ssl_cert_login_san_type", "ssl_cert_login_san_index", "trust_store.**",
-    ]),
-    ("this socket option", &[
-        "tcp_listen_options.fd", "tcp_listen_options.port", "tcp_listen_options.priority",
-        "tcp_listen_options.tos",
-    ]),
-    ("other authentication backends", &["auth_ldap.**", "auth_http.**", "auth_oauth2.**", "auth_cache.**"]),
-    ("user management", &["default_users.**", "default_user_tags.*", "credential_validator.**"]),
-    ("definition files", &["load_definitions", "definitions.**"]),
-    ("policies and vhost limits", &["default_policies.**", "default_limits.**", "runtime_parameters.**"]),
-    ("the management API", &["management.**", "management_agent.**", "http_dispatch.**"]),
-    ("encrypted values", &["credentials_obfuscation.**"]),
-    ("Prometheus metrics", &["prometheus.**"]),
-    ("AMQP 1.0", &[
-        "session_max_per_connection", "link_max_per_session",
-        "deprecated_features.permit.amqp_address_v1", "deprecated_features.permit.amqp_filter_set_bug",
-    ]),
-    ("MQTT", &["mqtt.**", "web_mqtt.**"]),
-    ("STOMP", &["stomp.**", "web_stomp.**"]),
-    ("streams", &["stream.**"]),
-    ("quorum queues", &["quorum_queue.**", "raft.data_dir"]),
-    ("clustering", &[
-        "cluster_formation.**", "aws.**", "queue_leader_locator", "queue_master_locator",
-        "deprecated_features.permit.queue_master_locator", "cluster_tags.*", "node_tags.*",
-    ]),
-    ("shovels and federation", &["shovel.**", "federation.**"]),
-    ("events, tracing and interceptors", &["event_exchange.**", "tracing.**", "message_interceptors.**"]),
-    ("custom branding", &["product.name", "product.version", "motd_file"]),
-    ("log outputs, formats and categories", &["log.**"]),
+    ("log.console",           |d, s| set(&mut d.logs.console_off, (!s.boolean()?).then(|| s.clone()))),
+    ("log.console.level",     |d, s| set(&mut d.logs.console_level, Some((s.clone(), s.log_level()?)))),
+    ("log.console.formatter", |d, s| set(&mut d.config.log_format, s.log_format()?)),
+    ("log.file",              |d, s| set(&mut d.logs.file, (s.value != "false").then(|| s.clone()))),
+    ("log.file.level",        |d, s| set(&mut d.logs.file_level, Some((s.clone(), s.log_level()?)))),
+    ("log.file.formatter",    |d, s| set(&mut d.logs.file_format, Some((s.clone(), s.log_format()?)))),
+    ("log.dir",               |d, s| set(&mut d.logs.directory, Some((s.clone(), s.path()?)))),
+    ("log.default.level",     |d, s| set(&mut d.logs.default_level, Some((s.clone(), s.log_level()?)))),
 ];
 
 fn set<T>(field: &mut T, value: T) -> Result<(), Reason> {
     *field = value;
+    Ok(())
+}
+
+fn http_ip(draft: &mut Draft, setting: &Setting) -> Result<(), Reason> {
+    set(&mut draft.listeners.http(setting).ip, Some(setting.ip()?))
+}
+
+fn http_port(draft: &mut Draft, setting: &Setting) -> Result<(), Reason> {
+    set(&mut draft.listeners.http(setting).port, Some(setting.integer(0..=u16::MAX)?))
+}
+
+fn http_backlog(draft: &mut Draft, setting: &Setting) -> Result<(), Reason> {
+    set(&mut draft.listeners.http(setting).backlog, Some(setting.integer(0..=MAX_SOCKET_OPTION)?))
+}
+
+fn legacy_tls(draft: &mut Draft, setting: &Setting) -> Result<(), Reason> {
+    draft.listeners.http(setting);
+    set(&mut draft.listeners.legacy_is_tls, setting.boolean()?)
+}
+
+fn prometheus_listener(draft: &mut Draft, setting: &Setting) -> Result<(), Reason> {
+    if setting.value == "none" {
+        return set(&mut draft.listeners.no_plain_prometheus, true);
+    }
+    let (address, listener) = (setting.listener()?, draft.listeners.http(setting));
+    (listener.ip, listener.port) = (Some(address.ip()), Some(address.port()));
     Ok(())
 }
 

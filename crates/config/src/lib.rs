@@ -1,40 +1,67 @@
 //! Reads `rabbitmq.conf` files. Every key is honoured, noted as unneeded or refused:
-//! `keys.rs` holds the table that says which.
+//! the tables in `keys.rs` and `unbuilt.rs` say which.
 
+mod discovery;
 mod draft;
 mod error;
 mod files;
 mod keys;
+mod listeners;
+mod logs;
 mod lookup;
 mod substitution;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod tls;
+mod unbuilt;
 mod values;
 
 use std::fmt;
-use std::net::{Ipv6Addr, SocketAddr};
-use std::path::Path;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 
 use crate::draft::Draft;
 pub use crate::error::ConfigError;
+pub use crate::listeners::Listener;
+pub use crate::logs::{LogFile, LogFormat};
 use crate::substitution::Environment;
+pub use crate::tls::{ClientCertificates, LoginFrom, SanType, TlsOptions};
 
 const AMQP_PORT: u16 = 5672;
-const AUTH_MECHANISMS: [&str; 3] = ["PLAIN", "AMQPLAIN", "ANONYMOUS"];
+/// All but the last are offered by default.
+const AUTH_MECHANISMS: [&str; 4] = ["PLAIN", "AMQPLAIN", "ANONYMOUS", "EXTERNAL"];
 
-/// The broker's settings. The defaults are RabbitMQ's, except for a longer accept backlog.
+/// The broker's settings. The defaults are RabbitMQ's, except for a longer accept backlog and
+/// metrics on loopback only.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
-    /// `[::]` stands for every interface, IPv4 included.
+    /// AMQP's plain addresses. [`Self::amqp_listeners`] joins this and the next five fields.
     pub listeners: Vec<SocketAddr>,
+    pub tls_listeners: Vec<SocketAddr>,
+    pub tls: Option<TlsOptions>,
+    pub tls_handshake_timeout: Duration,
+    pub proxy_protocol: bool,
     pub tcp: TcpOptions,
+    pub management: Management,
+    pub prometheus: Prometheus,
+    /// As given: it may lack the `@host` part.
+    pub node_name: Option<String>,
+    /// This and the next four fields seed a node's first start.
     pub default_vhost: String,
     pub default_user: String,
     pub default_pass: Secret,
+    pub default_user_tags: Vec<String>,
+    pub default_permissions: Permissions,
+    pub password_hashing: PasswordHashing,
+    /// A JSON file, or a directory of them, to import at each start.
+    pub definitions: Option<PathBuf>,
+    pub skip_unchanged_definitions: bool,
+    /// Where `amq.rabbitmq.event` is, if not in the default virtual host.
+    pub event_exchange_vhost: Option<String>,
     /// Users who may log in from a loopback address only.
     pub loopback_users: Vec<String>,
     /// In the order in which they are offered.
@@ -60,9 +87,50 @@ pub struct Config {
     pub memory_high_watermark: Threshold,
     pub disk_free_limit: Threshold,
     pub total_memory_override: Option<u64>,
+    pub log_console: bool,
+    /// The console's.
     pub log_level: LevelFilter,
+    /// The console's.
+    pub log_format: LogFormat,
+    pub log_file: Option<LogFile>,
     /// What the operator should hear about the file, such as settings that have no effect.
     pub notices: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Management {
+    pub listeners: Vec<Listener>,
+    /// Empty, or with a slash at its start and none at its end.
+    pub path_prefix: String,
+    /// `*` stands for any.
+    pub cors_origins: Vec<String>,
+    /// In seconds.
+    pub cors_max_age: u32,
+    pub max_body_size: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Prometheus {
+    pub listeners: Vec<Listener>,
+    /// Empty for the root, or with a slash at its start and none at its end.
+    pub path: String,
+    pub per_object: bool,
+}
+
+/// Regular expressions, not yet checked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Permissions {
+    pub configure: String,
+    pub write: String,
+    pub read: String,
+}
+
+/// How new passwords are hashed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PasswordHashing {
+    Sha256,
+    Sha512,
+    Md5,
 }
 
 /// Socket options of listeners and their connections. An absent size is left to the system.
@@ -133,13 +201,40 @@ impl Default for TcpOptions {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            listeners: vec![(Ipv6Addr::UNSPECIFIED, AMQP_PORT).into()],
+            listeners: vec![(listeners::EVERY_INTERFACE, AMQP_PORT).into()],
+            tls_listeners: Vec::new(),
+            tls: None,
+            tls_handshake_timeout: tls::HANDSHAKE_TIMEOUT,
+            proxy_protocol: false,
             tcp: TcpOptions::default(),
+            management: Management {
+                listeners: vec![Listener::by_default(listeners::MANAGEMENT)],
+                path_prefix: String::new(),
+                cors_origins: Vec::new(),
+                cors_max_age: 1800,
+                max_body_size: 10_000_000,
+            },
+            prometheus: Prometheus {
+                listeners: vec![Listener::by_default(listeners::PROMETHEUS)],
+                path: "/metrics".into(),
+                per_object: false,
+            },
+            node_name: None,
             default_vhost: "/".into(),
             default_user: "guest".into(),
             default_pass: Secret::new("guest"),
+            default_user_tags: vec!["administrator".into()],
+            default_permissions: Permissions {
+                configure: ".*".into(),
+                write: ".*".into(),
+                read: ".*".into(),
+            },
+            password_hashing: PasswordHashing::Sha256,
+            definitions: None,
+            skip_unchanged_definitions: false,
+            event_exchange_vhost: None,
             loopback_users: vec!["guest".into()],
-            auth_mechanisms: AUTH_MECHANISMS.map(String::from).into(),
+            auth_mechanisms: AUTH_MECHANISMS.map(String::from)[..3].into(),
             anonymous_login: Some(("guest".into(), Secret::new("guest"))),
             cluster_name: None,
             max_message_size: 16 << 20,
@@ -155,20 +250,31 @@ impl Default for Config {
             memory_high_watermark: Threshold::Relative(0.6),
             disk_free_limit: Threshold::Absolute(50_000_000),
             total_memory_override: None,
+            log_console: true,
             log_level: LevelFilter::INFO,
+            log_format: LogFormat::Plain,
+            log_file: None,
             notices: Vec::new(),
         }
     }
 }
 
 impl Config {
-    /// Reads a file, or the `*.conf` files of a directory in the order of their names.
-    pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        Self::load_in(path, &|name| std::env::var(name).ok())
+    /// Reads `explicit`, or else the files that RabbitMQ would, and then the `RABBITMQ_*` variables.
+    pub fn discover(explicit: Option<&Path>) -> Result<Self, ConfigError> {
+        discovery::discover(explicit, Path::new(discovery::DIRECTORY), &variable)
     }
 
-    fn load_in(path: &Path, environment: Environment) -> Result<Self, ConfigError> {
-        let files::Contents { settings, notices } = files::read(path)?;
+    /// Reads a file, or the `*.conf` files of a directory in the order of their names.
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        Self::from_contents(files::read(path)?, &variable)
+    }
+
+    fn from_contents(
+        contents: files::Contents,
+        environment: Environment,
+    ) -> Result<Self, ConfigError> {
+        let files::Contents { settings, notices } = contents;
         let mut draft = Draft::new(notices);
         let mut refusals = Vec::new();
         for setting in &settings {
@@ -178,6 +284,10 @@ impl Config {
                 refusals.push(setting.refusal(reason));
             }
         }
-        if refusals.is_empty() { Ok(draft.finish()) } else { Err(ConfigError { refusals }) }
+        if refusals.is_empty() { Ok(draft.finish()?) } else { Err(ConfigError { refusals }) }
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
 }

@@ -4,8 +4,10 @@ use rabbitmq_conf::keys::is_known_key;
 
 use crate::draft::Draft;
 use crate::error::Reason;
-use crate::keys::{FIXED, HONOURED, NOT_BUILT, UNNEEDED};
+use crate::keys::HONOURED;
+use crate::listeners::TLS_PREFIXES;
 use crate::syntax::Setting;
+use crate::unbuilt::{FIXED, NEVER, NOT_BUILT, UNNEEDED};
 
 /// A key this close to a known one is taken for a slip of the finger.
 const TYPO_EDITS: usize = 2;
@@ -13,7 +15,7 @@ const TYPO_EDITS: usize = 2;
 const COMPARED_BYTES: usize = 128;
 
 pub(crate) fn apply(setting: &Setting, draft: &mut Draft) -> Result<(), Reason> {
-    let segments = setting.segments();
+    let segments = as_tls_option(setting).unwrap_or_else(|| setting.segments());
     let is_match = |pattern: &str| matches(pattern, &segments);
 
     if let Some((_, honour)) = HONOURED.iter().find(|(pattern, _)| is_match(pattern)) {
@@ -29,6 +31,9 @@ pub(crate) fn apply(setting: &Setting, draft: &mut Draft) -> Result<(), Reason> 
             false => Err(Reason::NotBuiltExcept(feature, accepted[0])),
         };
     }
+    if let Some(stance) = group_of(NEVER, is_match) {
+        return Err(Reason::Never(stance));
+    }
     // A family such as `sysmon_handler.**` must not let a misspelt key through.
     let is_real = |pattern: &str| !pattern.ends_with("**") || is_known_key(&setting.key);
     if let Some(mechanism) = group_of(UNNEEDED, |pattern| is_match(pattern) && is_real(pattern)) {
@@ -43,6 +48,14 @@ pub(crate) fn apply(setting: &Setting, draft: &mut Draft) -> Result<(), Reason> 
         Some(feature) => Err(Reason::NotBuilt(feature)),
         None => Err(Reason::UnknownKey(nearest)),
     }
+}
+
+/// `management.ssl.verify` and its like are looked up as `ssl_options.verify`.
+fn as_tls_option(setting: &Setting) -> Option<Vec<String>> {
+    let option = TLS_PREFIXES.iter().find_map(|prefix| setting.key.strip_prefix(prefix))?;
+    let segments =
+        Setting { key: format!("{}{option}", TLS_PREFIXES[0]), ..setting.clone() }.segments();
+    patterns().any(|pattern| matches(pattern, &segments)).then_some(segments)
 }
 
 fn matches(pattern: &str, segments: &[String]) -> bool {
@@ -66,7 +79,11 @@ fn group_of(
 }
 
 pub(crate) fn patterns() -> impl Iterator<Item = &'static str> {
-    let grouped = UNNEEDED.iter().chain(NOT_BUILT).flat_map(|(_, patterns)| *patterns).copied();
+    let grouped = [UNNEEDED, NEVER, NOT_BUILT]
+        .into_iter()
+        .flatten()
+        .flat_map(|(_, patterns)| *patterns)
+        .copied();
     HONOURED.iter().map(|row| row.0).chain(FIXED.iter().map(|row| row.0)).chain(grouped)
 }
 

@@ -19,8 +19,12 @@ fn load_files(files: &[(&str, &[u8])]) -> Result<Config, String> {
         _ => None,
     };
     let prefix = directory.path().join("").display().to_string();
-    let mut config = Config::load_in(&directory.path().join(files[0].0), &environment)
-        .map_err(|error| error.to_string().replace(&prefix, ""))?;
+    let mut config = discovery::discover(
+        Some(&directory.path().join(files[0].0)),
+        directory.path(),
+        &environment,
+    )
+    .map_err(|error| error.to_string().replace(&prefix, ""))?;
     config.notices.iter_mut().for_each(|notice| *notice = notice.replace(&prefix, ""));
     Ok(config)
 }
@@ -31,6 +35,10 @@ fn load(text: &str) -> Result<Config, String> {
 
 fn addresses(addresses: &[&str]) -> Vec<SocketAddr> {
     addresses.iter().map(|address| address.parse().unwrap()).collect()
+}
+
+fn plain(address: &str) -> Listener {
+    Listener::plain(address.parse().unwrap())
 }
 
 #[test]
@@ -108,7 +116,29 @@ fn a_key_changes_its_own_setting_only() {
         ("total_memory_available_override_value = 1Mi", |c| c.total_memory_override = Some(1 << 20)),
         ("log.console.level = warning",          |c| c.log_level = LevelFilter::WARN),
         ("log.file.level = none",                |c| c.log_level = LevelFilter::OFF),
-        ("default_permissions.read = .*",        |_| {}),
+        ("log.console.formatter = json",         |c| c.log_format = LogFormat::Json),
+        ("log.dir = /l\nlog.file = a\nlog.file.level = debug\nlog.console = false", |c| {
+            c.log_console = false;
+            c.log_file = Some(LogFile { path: "/l/a".into(), level: LevelFilter::DEBUG, format: LogFormat::Plain });
+        }),
+        ("default_permissions.read = ^a",        |c| c.default_permissions.read = "^a".into()),
+        ("default_user_tags.monitoring = true",  |c| c.default_user_tags = vec!["monitoring".into()]),
+        ("default_user_tags.administrator = false", |c| c.default_user_tags.clear()),
+        ("password_hashing_module = rabbit_password_hashing_sha512", |c| c.password_hashing = PasswordHashing::Sha512),
+        ("auth_mechanisms.1 = EXTERNAL",         |c| c.auth_mechanisms = vec!["EXTERNAL".into()]),
+        ("proxy_protocol = true",                |c| c.proxy_protocol = true),
+        ("management.load_definitions = /d",     |c| c.definitions = Some("/d".into())),
+        ("definitions.import_backend = local_filesystem\ndefinitions.local.path = /d",
+                                                 |c| c.definitions = Some("/d".into())),
+        ("management.path_prefix = mq/",         |c| c.management.path_prefix = "/mq".into()),
+        ("management.cors.allow_origins.1 = *",  |c| c.management.cors_origins = vec!["*".into()]),
+        ("management.http.max_body_size = 9",    |c| c.management.max_body_size = 9),
+        ("management.tcp.port = 1",              |c| c.management.listeners = vec![plain("[::]:1")]),
+        ("management.listener.ip = ::1",         |c| c.management.listeners = vec![plain("[::1]:15672")]),
+        ("prometheus.tcp.ip = 0.0.0.0",          |c| c.prometheus.listeners = vec![plain("0.0.0.0:15692")]),
+        ("prometheus.tcp.listener = none",       |c| c.prometheus.listeners.clear()),
+        ("prometheus.return_per_object_metrics = true", |c| c.prometheus.per_object = true),
+        ("event_exchange.vhost = e",             |c| c.event_exchange_vhost = Some("e".into())),
         ("auth_backends.1 = internal",           |_| {}),
         ("log.console = true\nlog.file = false", |_| {}),
     ];
@@ -129,6 +159,10 @@ fn a_line_without_effect_is_noted() {
         ("listeners.tcp = none\nlisteners.tcp.1 = 5",  "a.conf:2: listeners.tcp.1: overridden by listeners.tcp at a.conf:1"),
         ("disk_free_limit.absolute = 1\ndisk_free_limit.relative = 1.0", "a.conf:2: disk_free_limit.relative: overridden by"),
         ("log.console.level = info\nlog.file.level = debug",             "a.conf:2: log.file.level: overridden by"),
+        ("ssl_options.depth = 2",                      "no effect without `listeners.ssl"),
+        ("management.ssl.idle_timeout = 1",            "only tunes Erlang's HTTP server"),
+        ("prometheus.tcp.port = 1",                    "listens on loopback only"),
+        ("log.dir = /var/log",                         "no effect without `log.file`"),
         ("include conf.d/*.conf",                      "a.conf:1: include: no file matches conf.d/*.conf"),
         ("default_user = \"bob\"",                     "double quotes are part of the value"),
     ];
@@ -147,7 +181,7 @@ fn a_refusal_names_the_line_and_the_cause() {
         ("HEARTBEAT = 3",                        "nearest known key is `heartbeat`"),
         ("listener.tcp.default = 1",             "nearest known key is `listeners.tcp.*`"),
         ("log.consol.level = info",              "nearest known key is `log.console.level`"),
-        ("ssl_option.verify = verify_peer",      "nearest known key is `ssl_options.**`"),
+        ("ssl_option.verify = verify_peer",      "nearest known key is `ssl_options.verify`"),
         ("sysmon_handler.nonsense = 1",          "unknown key"),
         ("heartbeat =",                          "expected a value"),
         ("heart beat = 1",                       "expected a key"),
@@ -172,14 +206,23 @@ fn a_refusal_names_the_line_and_the_cause() {
         ("default_pass = $(EMPTY)",              "a password that is not empty"),
         ("default_pass = $(< missing)",          "cannot read missing"),
         ("default_pass = encrypted:abc",         "does not have encrypted values yet"),
-        ("listeners.ssl.default = 5671",         "does not have TLS yet"),
-        ("auth_mechanisms.1 = EXTERNAL",         "does not have login by TLS certificate yet"),
+        ("listeners.ssl.default = 5671",         "needs `ssl_options.certfile`"),
+        ("management.ssl.port = 15671",          "needs `management.ssl.certfile`"),
+        ("management.listener.ssl = true",       "needs `management.listener.ssl_opts.certfile`"),
+        ("prometheus.ssl.certfile = c\nprometheus.ssl.verify = verify_peer", "needs `prometheus.ssl.cacertfile`"),
+        ("management.ssl.certfile = c\nmanagement.ssl.fail_if_no_peer_cert = true", "verify = verify_peer"),
+        ("management.ssl.certfile = c\nmanagement.ssl.versions.1 = tlsv1", "to allow a suite"),
+        ("ssl_options.versions.1 = 1.2",         "one of tlsv1.3, tlsv1.2"),
+        ("ssl_options.crl_check = true",         "only `false` is accepted"),
+        ("ssl_options.dhfile = dh.pem",          "by ECDHE only"),
+        ("ssl_options.verfy = verify_peer",      "nearest known key is `ssl_options.verify`"),
+        ("management.path_prefix = /{a}",        "a path of letters"),
+        ("log.console = false",                  "needs `log.file`"),
         ("auth_backends.1 = ldap",               "only `internal` is accepted"),
-        ("default_permissions.write = ^a",       "only `.*` is accepted"),
-        ("management.tcp.port = 15672",          "does not have the management API yet"),
+        ("management.csp.policy = x",            "does not have this option of the management API yet"),
         ("mqtt.listeners.tcp.1 = 1883",          "does not have MQTT yet"),
-        ("log.queue.level = debug",              "does not have log outputs"),
-        ("ssl_handshake_timeout = 1\nmqtt.vhost = /", "remove the line\na.conf:2: mqtt.vhost: "),
+        ("log.queue.level = debug",              "does not have log rotation"),
+        ("stomp.vhost = /\nmqtt.vhost = /", "remove the line\na.conf:2: mqtt.vhost: "),
     ];
     for (text, expected) in cases {
         let error = load(text).unwrap_err();
@@ -248,6 +291,79 @@ fn a_bad_included_file_is_named() {
         let error = load_files(&files).unwrap_err();
         assert!(error.starts_with(expected), "{error}");
     }
+}
+
+#[test]
+fn each_tls_listener_has_its_own_options() {
+    let config = load(
+        "listeners.ssl.1 = 5671\nssl_options.certfile = /c\nssl_options.cacertfile = /ca
+         ssl_options.verify = verify_peer\nssl_options.versions.1 = tlsv1.2
+         ssl_options.ciphers.1 = ECDHE-RSA-AES128-GCM-SHA256\nssl_options.ciphers.2 = AES128-SHA
+         ssl_options.ciphers.3 = TLS_AES_128_GCM_SHA256\nproxy_protocol = true
+         ssl_cert_login_san_type = uri\nssl_cert_login_from = subject_alt_name
+         management.ssl.certfile = /m\nprometheus.ssl.certfile = /p\nprometheus.ssl.ip = ::1",
+    )
+    .unwrap();
+    let summary = |listeners: &[Listener]| {
+        let summaries =
+            listeners.iter().map(|Listener { address, tls, optional, proxy_protocol, .. }| {
+                let key = tls.as_ref().map(|tls| &tls.keyfile);
+                format!("{address} {key:?} {optional} {proxy_protocol}")
+            });
+        summaries.collect::<Vec<_>>().join(", ")
+    };
+    assert_eq!(
+        summary(&config.amqp_listeners()),
+        r#"[::]:5672 None false true, [::]:5671 Some("/c") false true"#
+    );
+    assert_eq!(summary(&config.management.listeners), r#"[::]:15671 Some("/m") false false"#);
+    assert_eq!(
+        summary(&config.prometheus.listeners),
+        r#"127.0.0.1:15692 None true false, [::1]:15691 Some("/p") false false"#
+    );
+    let tls = config.tls.unwrap();
+    assert_eq!(tls.ciphers, [0xc02f]);
+    assert_eq!(tls.client_certificates, ClientCertificates::Required);
+    assert_eq!(tls.login_from, LoginFrom::AlternativeName(SanType::Uri, 0));
+    assert!(matches!(&config.notices[..], [only] if only.contains("ciphers.2: never offered")));
+}
+
+#[test]
+fn files_and_variables_apply_in_rabbitmqs_order() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name: &str| directory.path().join(name).display().to_string();
+    let discover = |variables: &[(&str, &str)]| {
+        let variable = |name: &str| {
+            let (_, value) = variables.iter().find(|(key, _)| name == format!("RABBITMQ_{key}"))?;
+            Some(value.to_string())
+        };
+        discovery::discover(None, directory.path(), &variable).map_err(|error| error.to_string())
+    };
+    assert_eq!(discover(&[]), Ok(Config::default()));
+    fs::create_dir(path("conf.d")).unwrap();
+    for (name, text) in [
+        ("rabbitmq.conf", "heartbeat = 1\nchannel_max = 1\ndefault_user = file"),
+        ("conf.d/1.conf", "heartbeat = 2"),
+        ("other.conf", "channel_max = 3"),
+        ("old.config", "[]."),
+    ] {
+        fs::write(path(name), text).unwrap();
+    }
+    let limits = |variables: &[_]| discover(variables).map(|c| (c.heartbeat, c.channel_max));
+    let (other, other_conf, pattern) = (path("other"), path("other.conf"), path("oth*.conf"));
+    assert_eq!(limits(&[("CONFIG_FILE", "")]), Ok((2, 1)));
+    assert_eq!(limits(&[("CONFIG_FILE", &other)]), Ok((2, 3)));
+    assert_eq!(limits(&[("CONFIG_FILE", &other_conf)]), Ok((2, 3)));
+    assert_eq!(limits(&[("CONFIG_FILES", &pattern)]), Ok((1, 3)));
+    assert!(discover(&[("CONFIG_FILE", &path("old"))]).unwrap_err().contains("Erlang's format"));
+    assert!(discover(&[("CONFIG_FILE", &path("gone"))]).unwrap_err().starts_with("cannot read"));
+
+    let config =
+        discover(&[("DEFAULT_USER", "u"), ("DEFAULT_PASS", "p"), ("NODENAME", "n@h")]).unwrap();
+    assert_eq!((&*config.default_user, config.default_pass.expose()), ("u", "p"));
+    assert_eq!(config.node_name.as_deref(), Some("n@h"));
+    let error = discover(&[("DEFAULT_VHOST", &"v".repeat(256))]).unwrap_err();
+    assert_eq!(error, "RABBITMQ_DEFAULT_VHOST: expected 1 to 255 bytes of text");
 }
 
 #[test]

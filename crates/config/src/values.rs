@@ -3,16 +3,25 @@
 use std::fmt::Display;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use tracing::level_filters::LevelFilter;
 
 use crate::error::Reason;
 use crate::syntax::Setting;
-use crate::{AUTH_MECHANISMS, Secret, Threshold};
+use crate::{AUTH_MECHANISMS, LogFormat, Secret, Threshold, files};
 
 /// From the protocol's smallest frame to a size that leaves room for sums in 32 bits.
 const FRAME_SIZES: RangeInclusive<u32> = 4096..=1 << 30;
+
+/// Text that AMQP can carry as a short string.
+pub(crate) fn short_text(text: &str) -> Result<String, Reason> {
+    match text.len() {
+        1..=255 => Ok(text.into()),
+        _ => Err(Reason::expected("1 to 255 bytes of text")),
+    }
+}
 
 impl Setting {
     pub fn boolean(&self) -> Result<bool, Reason> {
@@ -37,12 +46,47 @@ impl Setting {
         self.integer(least..=usize::MAX).map(Some).map_err(expected)
     }
 
-    /// Text that AMQP can carry as a short string.
     pub fn short_text(&self) -> Result<String, Reason> {
-        match self.value.len() {
-            1..=255 => Ok(self.value.clone()),
-            _ => Err(Reason::expected("1 to 255 bytes of text")),
+        short_text(&self.value)
+    }
+
+    pub fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, Reason> {
+        let chosen = choices.iter().find(|(name, _)| *name == self.value);
+        chosen.map(|(_, value)| *value).ok_or_else(|| {
+            let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+            Reason::expected(format!("one of {}", names.join(", ")))
+        })
+    }
+
+    pub fn path(&self) -> Result<PathBuf, Reason> {
+        match self.value.as_str() {
+            "" => Err(Reason::expected("a path")),
+            path => Ok(files::beside(&self.place, path)),
         }
+    }
+
+    /// With a slash at its start and none at its end; the root is empty.
+    pub fn url_path(&self) -> Result<String, Reason> {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte);
+        if !self.value.bytes().all(is_plain) {
+            return Err(Reason::expected("a path of letters, digits and `/-._~`"));
+        }
+        Ok(self
+            .value
+            .split('/')
+            .filter(|part| !part.is_empty())
+            .flat_map(|part| ["/", part])
+            .collect())
+    }
+
+    pub fn origin(&self) -> Result<String, Reason> {
+        let is_origin = self.value.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'"');
+        let origin = is_origin.then(|| self.value.clone());
+        origin.ok_or_else(|| Reason::expected("`*` or an origin such as https://example.org"))
+    }
+
+    pub fn ip(&self) -> Result<IpAddr, Reason> {
+        self.value.parse().map_err(|_| Reason::expected("an IP address, such as 127.0.0.1 or ::"))
     }
 
     pub fn password(&self) -> Result<Secret, Reason> {
@@ -66,11 +110,7 @@ impl Setting {
     }
 
     pub fn auth_mechanism(&self) -> Result<String, Reason> {
-        match self.value.as_str() {
-            name if AUTH_MECHANISMS.contains(&name) => Ok(name.into()),
-            "EXTERNAL" => Err(Reason::NotBuilt("login by TLS certificate")),
-            _ => Err(Reason::expected(format!("one of {}", AUTH_MECHANISMS.join(", ")))),
-        }
+        self.one_of(&AUTH_MECHANISMS.map(|name| (name, name))).map(String::from)
     }
 
     pub fn listener(&self) -> Result<SocketAddr, Reason> {
@@ -133,6 +173,10 @@ impl Setting {
             "none" => Ok(LevelFilter::OFF),
             _ => Err(Reason::expected("one of debug, info, warning, error, critical, none")),
         }
+    }
+
+    pub fn log_format(&self) -> Result<LogFormat, Reason> {
+        self.one_of(&[("plaintext", LogFormat::Plain), ("json", LogFormat::Json)])
     }
 
     /// Digits times the factor of the lower-cased unit that follows them.
