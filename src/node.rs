@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use leveret_amqp091::Options;
-use leveret_broker::{Account, Broker, Opened, Settings};
-use leveret_config::Config;
+use leveret_broker::{Broker, FirstStart, Opened, Settings, hash_password};
+use leveret_config::{Config, PasswordHashing};
 use leveret_storage::OnDamage;
 use leveret_storage::disk::Directory;
+use leveret_topology::{Account, HashAlgorithm, Permissions};
 
 use crate::clock::SystemClock;
 use crate::memory::Memory;
@@ -26,9 +27,8 @@ pub struct Args {
 impl Args {
     /// Also starts logging, as the configuration asks.
     pub fn load_config(&self) -> anyhow::Result<Config> {
-        let config = self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
-        let logger = tracing_subscriber::fmt().with_max_level(config.log_level).with_target(false);
-        logger.log_internal_errors(false).with_writer(std::io::stderr).init();
+        let config = Config::discover(self.config.as_deref())?;
+        crate::logging::start(&config)?;
         config.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
         Ok(config)
     }
@@ -62,16 +62,45 @@ impl Args {
     }
 }
 
-fn settings(config: &Config, memory: &Memory) -> Settings {
+pub fn hash_algorithm(config: &Config) -> HashAlgorithm {
+    match config.password_hashing {
+        PasswordHashing::Sha256 => HashAlgorithm::Sha256,
+        PasswordHashing::Sha512 => HashAlgorithm::Sha512,
+        PasswordHashing::Md5 => HashAlgorithm::Md5,
+    }
+}
+
+fn first_start(config: &Config) -> FirstStart {
+    let password = Some(hash_password(hash_algorithm(config), config.default_pass.expose()));
+    let tags = config.default_user_tags.iter().map(|tag| tag.as_str().into()).collect();
+    let leveret_config::Permissions { configure, write, read } = config.default_permissions.clone();
+    FirstStart {
+        vhost: config.default_vhost.as_str().into(),
+        user: config.default_user.as_str().into(),
+        account: Account { password, tags, ..Account::default() },
+        permissions: Permissions {
+            configure: configure.into(),
+            write: write.into(),
+            read: read.into(),
+        },
+    }
+}
+
+fn node_name(config: &Config) -> String {
+    let name = config.node_name.as_deref().unwrap_or("leveret");
+    let host = || sysinfo::System::host_name().unwrap_or_default();
+    if name.contains('@') { name.into() } else { format!("{name}@{}", host()) }
+}
+
+pub fn settings(config: &Config, memory: &Memory) -> Settings {
     let shards = std::thread::available_parallelism().map_or(1, usize::from);
     Settings {
         shards,
-        default_vhost: config.default_vhost.clone(),
-        accounts: vec![Account {
-            name: config.default_user.clone(),
-            password: config.default_pass.expose().into(),
-            loopback_only: config.loopback_users.contains(&config.default_user),
-        }],
+        node_name: node_name(config),
+        // As in RabbitMQ, definitions take the place of the default user and virtual host.
+        first_start: config.definitions.is_none().then(|| first_start(config)),
+        event_vhost: config.event_exchange_vhost.as_ref().unwrap_or(&config.default_vhost).clone(),
+        loopback_users: config.loopback_users.clone(),
         max_message_size: config.max_message_size,
         max_connections: config.connection_max,
         ack_timeout: config.consumer_timeout.as_millis() as u64,
@@ -83,9 +112,7 @@ fn settings(config: &Config, memory: &Memory) -> Settings {
 }
 
 pub fn amqp_options(config: &Config) -> Options {
-    let default_name = || format!("leveret@{}", sysinfo::System::host_name().unwrap_or_default());
     Options {
-        cluster_name: config.cluster_name.clone().unwrap_or_else(default_name),
         mechanisms: config.auth_mechanisms.clone(),
         anonymous_login: config
             .anonymous_login

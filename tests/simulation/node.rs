@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use leveret_amqp091::{Endpoint, Options};
-use leveret_broker::{Account, Broker, OpenError, Settings, Windows};
+use leveret_broker::{Broker, OpenError, Settings, Windows};
 use leveret_storage::disk::SimulatedDisk;
 use leveret_storage::{OnDamage, Sizes};
 
@@ -62,11 +62,6 @@ pub struct Node {
 pub fn settings() -> Settings {
     Settings {
         shards: 2,
-        accounts: vec![Account {
-            name: "guest".into(),
-            password: "guest".into(),
-            loopback_only: true,
-        }],
         memory_watermark: 192 << 10,
         windows: Windows {
             consumed: 24 << 10,
@@ -116,7 +111,6 @@ impl Node {
             })
             .collect();
         let options = Options {
-            cluster_name: "simulation".into(),
             mechanisms: vec!["PLAIN".into()],
             anonymous_login: None,
             initial_frame_max: 8192,

@@ -11,6 +11,7 @@ use leveret_amqp091::{Session, Stall};
 use leveret_amqp091_codec::{
     ContentHeader, Frame, FrameKind, LongStr, Method, PROTOCOL_HEADER, frame,
 };
+use leveret_broker::Origin;
 use leveret_message::{Properties, Table, TableRef, Value};
 
 use crate::node::{Flag, Node};
@@ -75,7 +76,10 @@ impl Peer {
         Method::ConnectionOpen { vhost: b"/", capabilities: b"", insist: false }
             .write(0, &mut unsent);
         Method::ChannelOpen.write(1, &mut unsent);
-        let session = Session::new(node.endpoint.clone(), address);
+        let session = Session::new(
+            node.endpoint.clone(),
+            Origin { peer: address, local: address, tls: None },
+        );
         let (arrived, answers, heard) = Default::default();
         Self {
             session,

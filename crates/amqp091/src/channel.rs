@@ -1,12 +1,14 @@
 //! The state of one channel.
 
 use foldhash::HashMap;
-use leveret_broker::{ConsumerId, Name, PrefetchLimit, ReplyAddress, Transaction, Unsettled};
+use leveret_broker::{
+    ChannelMeter, ConsumerId, Name, PrefetchLimit, ReplyAddress, Transaction, Unsettled,
+};
 
 use crate::fault::{self, Code, Fault};
 
-#[derive(Default)]
 pub struct Channel {
+    pub meter: ChannelMeter,
     /// The broker has sent `channel.close`, and ignores all but the answer.
     pub closing: bool,
     pub mode: Mode,
@@ -50,6 +52,30 @@ pub struct Content {
 }
 
 impl Channel {
+    pub fn new(meter: ChannelMeter) -> Box<Self> {
+        let (closing, mode, content, buffered, unsettled, prefetch) = Default::default();
+        let (shared_prefetch, consumers, reply_address, last_declared) = Default::default();
+        Box::new(Self {
+            meter,
+            closing,
+            mode,
+            content,
+            buffered,
+            unsettled,
+            prefetch,
+            shared_prefetch,
+            consumers,
+            reply_address,
+            last_declared,
+        })
+    }
+
+    /// Follows every change to [`Self::unsettled`].
+    #[inline]
+    pub fn show_unsettled(&self) {
+        self.meter.unacknowledged.set(self.unsettled.len());
+    }
+
     /// An empty name means the queue that was last declared.
     pub fn queue_name(&self, name: &[u8]) -> Result<Name, Fault> {
         if !name.is_empty() {

@@ -66,7 +66,13 @@ impl Confirms {
     }
 
     /// Answers in order of tag, so a multiple ack never comes before the nack of a lower one.
-    pub fn send(&mut self, stored: Serial, output: &mut Output) {
+    /// `answered` gets each channel with a count.
+    pub fn send(
+        &mut self,
+        stored: Serial,
+        output: &mut Output,
+        mut answered: impl FnMut(u16, u64),
+    ) {
         while let Some(mut done) = self.pending.pop_front_if(|pending| pending.batch <= stored) {
             while let Some(next) =
                 self.pending.pop_front_if(|next| next.batch <= stored && done.is_followed_by(next))
@@ -74,6 +80,7 @@ impl Confirms {
                 done = Pending { count: done.count + next.count, ..next };
             }
             let Pending { channel, last_tag, last_token, count, .. } = done;
+            answered(channel, count);
             let ack_through = |tag: u64, from: u64, output: &mut Output| {
                 if tag >= from {
                     output.method(

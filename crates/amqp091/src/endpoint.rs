@@ -1,14 +1,13 @@
 //! What all sessions of a listener share.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use leveret_amqp091_codec::{LongStr, Method};
-use leveret_broker::Broker;
+use leveret_broker::{Broker, COMPATIBLE_VERSION, Origin};
 use leveret_message::{Table, Value};
 
-/// Clients choose features by version, so this is the level of RabbitMQ that is implemented.
-const COMPATIBLE_VERSION: &str = "4.2.5";
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
     "exchange_exchange_bindings",
@@ -23,7 +22,6 @@ const CAPABILITIES: [&str; 9] = [
 
 #[derive(Clone)]
 pub struct Options {
-    pub cluster_name: String,
     pub mechanisms: Vec<String>,
     /// The user and password that stand in for `ANONYMOUS`.
     pub anonymous_login: Option<(String, String)>,
@@ -39,15 +37,31 @@ pub struct Options {
 pub struct Endpoint {
     pub(crate) broker: Arc<Broker>,
     pub(crate) options: Options,
-    /// The `connection.start` frame.
-    pub(crate) greeting: Vec<u8>,
+    /// Whether `EXTERNAL` may be offered.
+    pub accepts_certificates: AtomicBool,
 }
 
 impl Endpoint {
     pub fn new(broker: Arc<Broker>, options: Options) -> Self {
+        Self { broker, options, accepts_certificates: true.into() }
+    }
+
+    /// As in RabbitMQ, `EXTERNAL` is offered only over TLS.
+    pub(crate) fn mechanisms(&self, origin: &Origin) -> impl Iterator<Item = &str> {
+        let external = origin.tls.is_some() && self.accepts_certificates.load(Ordering::Relaxed);
+        self.options
+            .mechanisms
+            .iter()
+            .map(|name| &**name)
+            .filter(move |&name| external || name != "EXTERNAL")
+    }
+
+    /// Appends `connection.start`.
+    pub(crate) fn greet(&self, origin: &Origin, out: &mut Vec<u8>) {
+        let cluster_name = self.broker.cluster_name();
         let capabilities = Table::from_iter(CAPABILITIES.map(|name| (name, Value::Bool(true))));
         let texts = [
-            ("cluster_name", options.cluster_name.as_str()),
+            ("cluster_name", cluster_name.as_str()),
             ("copyright", "Copyright the Leveret authors"),
             ("information", "Licensed under the Apache License, Version 2.0"),
             ("leveret_version", env!("CARGO_PKG_VERSION")),
@@ -59,15 +73,13 @@ impl Endpoint {
         let properties = Table::from_iter(
             [("capabilities", Value::Table(capabilities.view()))].into_iter().chain(texts),
         );
-        let mut greeting = Vec::new();
         Method::ConnectionStart {
             major: 0,
             minor: 9,
             properties: properties.view(),
-            mechanisms: LongStr(options.mechanisms.join(" ").as_bytes()),
+            mechanisms: LongStr(Vec::from_iter(self.mechanisms(origin)).join(" ").as_bytes()),
             locales: LongStr(b"en_US"),
         }
-        .write(0, &mut greeting);
-        Self { broker, options, greeting }
+        .write(0, out);
     }
 }

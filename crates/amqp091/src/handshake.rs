@@ -1,14 +1,13 @@
 //! From `connection.start-ok` to `connection.open`.
 
-use std::net::SocketAddr;
-
 use leveret_amqp091_codec::{LongStr, Method};
-use leveret_broker::{Client, User};
-use leveret_message::{TableRef, Value};
+use leveret_broker::{Client, Origin, Profile, User};
+use leveret_message::{Table, TableRef, Value};
 
 use crate::fault::{self, Code, Fault};
 use crate::{Endpoint, Output};
 
+const PROTOCOL: &str = "amqp091";
 /// The specification's minimum, which old clients still ask for.
 const MIN_FRAME_MAX: u32 = 4096;
 
@@ -23,14 +22,22 @@ pub struct Agreement {
     hears_login_failure: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Handshake {
+    pub origin: Origin,
+    mechanism: &'static str,
+    client_properties: Table,
     user: Option<User>,
     tuned: bool,
     pub agreement: Agreement,
 }
 
 impl Handshake {
+    pub fn new(origin: Origin) -> Box<Self> {
+        let (mechanism, client_properties, user, tuned, agreement) = Default::default();
+        Box::new(Self { origin, mechanism, client_properties, user, tuned, agreement })
+    }
+
     /// Whether the client can be told of a fault, rather than just dropped.
     pub fn may_report_fault(&self) -> bool {
         self.tuned || self.user.is_some() || self.agreement.hears_login_failure
@@ -45,7 +52,6 @@ impl Handshake {
         &mut self,
         method: Method<'_>,
         endpoint: &Endpoint,
-        peer: SocketAddr,
         output: &mut Output,
     ) -> Result<Option<Client>, Fault> {
         let options = &endpoint.options;
@@ -69,7 +75,9 @@ impl Handshake {
                 self.agreement.hears_blocked = can("connection.blocked");
                 self.agreement.hears_cancel = can("consumer_cancel_notify");
                 self.agreement.hears_login_failure = can("authentication_failure_close");
-                self.user = Some(log_in(mechanism, response, endpoint, peer)?);
+                let (mechanism, user) = log_in(mechanism, response, endpoint, &self.origin)?;
+                (self.mechanism, self.user, self.client_properties) =
+                    (mechanism, Some(user), properties.into());
                 let (channel_max, frame_max, heartbeat) =
                     (options.channel_max, options.frame_max, options.heartbeat);
                 output.method(0, Method::ConnectionTune { channel_max, frame_max, heartbeat });
@@ -84,7 +92,17 @@ impl Handshake {
                 self.tuned = true;
             }
             (Method::ConnectionOpen { vhost, .. }, Some(user), true) => {
-                let client = endpoint.broker.connect(user.clone(), fault::text(vhost)?)?;
+                let profile = Profile {
+                    origin: self.origin.clone(),
+                    protocol: "AMQP 0-9-1",
+                    mechanism: self.mechanism,
+                    client_properties: std::mem::take(&mut self.client_properties),
+                    frame_max: self.agreement.frame_max as u32,
+                    channel_max: self.agreement.channel_max,
+                    heartbeat: self.agreement.heartbeat,
+                };
+                let client =
+                    endpoint.broker.connect(user.clone(), fault::text(vhost)?, Some(profile))?;
                 output.method(0, Method::ConnectionOpenOk);
                 return Ok(Some(client));
             }
@@ -107,31 +125,38 @@ fn negotiate<T: PartialOrd + std::fmt::Display>(
         .because(format_args!("negotiated {name} = {value} is not between {least} and {most}")))
 }
 
+/// Also returns the mechanism's name.
 fn log_in(
     mechanism: &[u8],
     response: &[u8],
     endpoint: &Endpoint,
-    peer: SocketAddr,
-) -> Result<User, Fault> {
-    let name = String::from_utf8_lossy(mechanism);
-    if !endpoint.options.mechanisms.iter().any(|offered| *offered == name) {
+    origin: &Origin,
+) -> Result<(&'static str, User), Fault> {
+    let is_offered = |name: &&str| {
+        name.as_bytes() == mechanism && endpoint.mechanisms(origin).any(|each| each == *name)
+    };
+    let Some(name) = ["PLAIN", "AMQPLAIN", "ANONYMOUS", "EXTERNAL"].into_iter().find(is_offered)
+    else {
+        let name = String::from_utf8_lossy(mechanism);
         return Err(
             Code::CommandInvalid.because(format_args!("unknown authentication mechanism '{name}'"))
         );
-    }
-    let credentials = match mechanism {
-        b"PLAIN" => plain(response),
-        b"AMQPLAIN" => amqplain(response),
-        _ => endpoint
-            .options
-            .anonymous_login
-            .as_ref()
-            .map(|(user, password)| (user.as_bytes(), password.as_bytes())),
     };
-    let (user, password) = credentials
+    let anonymous = endpoint.options.anonymous_login.as_ref();
+    let by_password =
+        |(user, password)| endpoint.broker.authenticate(PROTOCOL, origin, user, password);
+    let outcome = match name {
+        "PLAIN" => plain(response).map(by_password),
+        "AMQPLAIN" => amqplain(response).map(by_password),
+        "ANONYMOUS" => {
+            anonymous.map(|(user, password)| by_password((user.as_bytes(), password.as_bytes())))
+        }
+        _ => Some(endpoint.broker.authenticate_by_certificate(PROTOCOL, origin)),
+    };
+    let outcome = outcome
         .ok_or_else(|| Code::SyntaxError.because(format_args!("malformed {name} response")))?;
-    endpoint.broker.authenticate(user, password, peer.ip()).map_err(|refusal| {
-        tracing::warn!(%peer, "login refused: {refusal}");
+    outcome.map(|user| (name, user)).map_err(|refusal| {
+        tracing::warn!(peer = %origin.peer, "login refused: {refusal}");
         Code::AccessRefused.outside_method(format_args!(
             "Login was refused using authentication mechanism {name}. For details see the broker logfile."
         ))

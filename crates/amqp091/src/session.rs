@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use leveret_amqp091_codec::{Frame, FrameKind, Method, PROTOCOL_HEADER, frame};
 
+use leveret_broker::Origin;
+
 use crate::connection::{Connection, Exit};
 use crate::fault::{self, Code, Fault};
 use crate::handshake::Handshake;
@@ -31,8 +33,8 @@ pub enum Stall {
 }
 
 enum Phase {
-    Greeting,
-    Handshake(Handshake),
+    Greeting(Box<Handshake>),
+    Handshake(Box<Handshake>),
     Open(Box<Connection>),
     /// Waiting for `close-ok`.
     Closing,
@@ -54,12 +56,12 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(endpoint: Arc<Endpoint>, peer: SocketAddr) -> Self {
+    pub fn new(endpoint: Arc<Endpoint>, origin: Origin) -> Self {
         Self {
             max_payload: endpoint.options.initial_frame_max as usize,
             endpoint,
-            peer,
-            phase: Phase::Greeting,
+            peer: origin.peer,
+            phase: Phase::Greeting(Handshake::new(origin)),
             output: Output::default(),
             stall: None,
             silent_ticks: 0,
@@ -75,10 +77,11 @@ impl Session {
     pub fn sent(&mut self, len: usize) {
         self.output.advance(len);
         self.sent_since_tick = true;
-        if let Phase::Open(connection) = &mut self.phase
-            && self.output.is_empty()
-        {
-            connection.output_drained();
+        if let Phase::Open(connection) = &mut self.phase {
+            connection.record().bytes_sent.add(len as u64);
+            if self.output.is_empty() {
+                connection.output_drained();
+            }
         }
     }
 
@@ -116,7 +119,7 @@ impl Session {
         self.stall = None;
         loop {
             let result = match &mut self.phase {
-                Phase::Greeting => Ok(self.greet(&mut rest)),
+                Phase::Greeting(_) => Ok(self.greet(&mut rest)),
                 Phase::Handshake(_) | Phase::Closing => self.feed_one(&mut rest),
                 Phase::Open(connection) => {
                     connection.feed(&mut rest, &mut self.output).map(|stall| {
@@ -128,7 +131,13 @@ impl Session {
             };
             match result {
                 Ok(true) => {}
-                Ok(false) => return input.len() - rest.len(),
+                Ok(false) => {
+                    let taken = input.len() - rest.len();
+                    if let Phase::Open(connection) = &self.phase {
+                        connection.record().bytes_received.add(taken as u64);
+                    }
+                    return taken;
+                }
                 Err(exit) => self.exit(exit),
             }
         }
@@ -137,13 +146,14 @@ impl Session {
     /// This and [`Self::feed_one`] return whether to go on.
     fn greet(&mut self, input: &mut &[u8]) -> bool {
         let Some(header) = input.split_off(..PROTOCOL_HEADER.len()) else { return false };
-        if header == PROTOCOL_HEADER || header == OLD_PROTOCOL_HEADER {
-            self.output.frames.extend_from_slice(&self.endpoint.greeting);
-            self.phase = Phase::Handshake(Handshake::default());
+        if let Phase::Greeting(handshake) = std::mem::replace(&mut self.phase, Phase::Closed)
+            && (header == PROTOCOL_HEADER || header == OLD_PROTOCOL_HEADER)
+        {
+            self.endpoint.greet(&handshake.origin, &mut self.output.frames);
+            self.phase = Phase::Handshake(handshake);
         } else {
             tracing::warn!(peer = %self.peer, "closing a connection that does not speak AMQP 0-9-1");
             self.output.frames.extend_from_slice(PROTOCOL_HEADER);
-            self.phase = Phase::Closed;
         }
         true
     }
@@ -181,7 +191,7 @@ impl Session {
         if matches!(method, Method::ConnectionClose { .. }) && handshake.is_tuned() {
             return Err(Exit::Requested);
         }
-        let client = handshake.handle(method, &self.endpoint, self.peer, &mut self.output);
+        let client = handshake.handle(method, &self.endpoint, &mut self.output);
         let Some(client) = client.map_err(|fault| fault.during(method.id()))? else {
             return Ok(true);
         };
@@ -217,7 +227,9 @@ impl Session {
     /// How often [`Self::tick`] is due, counted from when this value last changed.
     pub fn tick_interval(&self) -> Option<Duration> {
         match &self.phase {
-            Phase::Greeting | Phase::Handshake(_) => Some(self.endpoint.options.handshake_timeout),
+            Phase::Greeting(_) | Phase::Handshake(_) => {
+                Some(self.endpoint.options.handshake_timeout)
+            }
             Phase::Open(connection) => {
                 let seconds = connection.heartbeat();
                 (seconds > 0).then(|| Duration::from_millis(u64::from(seconds) * 500))
@@ -229,7 +241,7 @@ impl Session {
     pub fn tick(&mut self) {
         let sent = std::mem::take(&mut self.sent_since_tick);
         let reason = match self.phase {
-            Phase::Greeting | Phase::Handshake(_) => "the handshake took too long",
+            Phase::Greeting(_) | Phase::Handshake(_) => "the handshake took too long",
             // A slow reader is still working through what was sent before the close.
             Phase::Closing | Phase::Closed if sent && !self.output.is_empty() => return,
             Phase::Closing | Phase::Closed => "the close was not answered",

@@ -10,12 +10,12 @@ use leveret_storage::disk::Disk;
 use leveret_storage::{
     FileId, Loader, OnDamage, QueueImage, Recovery, RecoveryError, Storage, Survey,
 };
-use leveret_topology::{Command, QueueSpec, Topology};
+use leveret_topology::{Command, QueueSpec, Topology, VhostSpec};
 
 use crate::checkpoints::Checkpoints;
 use crate::definitions::Definitions;
 use crate::shard::{Charter, Hosted, Shard};
-use crate::{Broker, Clock, QueueId, Settings, loading, names};
+use crate::{Broker, Clock, Name, QueueId, Refusal, Settings, announcements, loading, names};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -23,6 +23,8 @@ pub enum OpenError {
     Recovery(#[from] RecoveryError),
     #[error("the stored definitions or queues cannot be read: {0}")]
     Definitions(#[from] postcard::Error),
+    #[error("the default user or virtual host is not valid: {0}")]
+    FirstStart(#[from] Refusal),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -69,6 +71,7 @@ impl Broker {
 
         let definitions = Definitions { topology, ticket: Default::default(), recent: Vec::new() };
         let broker = Arc::new(Self::new(settings, clock, definitions, log, space));
+        broker.inspect(|topology| broker.note_listeners(topology));
         let (queues, mut messages) = (broker.definitions.read().topology.queues().count(), 0);
         let mut shards =
             Vec::from_iter((0..broker.shards.len()).map(|index| Shard::new(broker.clone(), index)));
@@ -117,7 +120,7 @@ fn infallible(worker: impl Future<Output = ()> + Send + 'static) -> Worker {
     })
 }
 
-fn recover_topology(recovery: &Recovery, settings: &Settings) -> Result<Topology, postcard::Error> {
+fn recover_topology(recovery: &Recovery, settings: &Settings) -> Result<Topology, OpenError> {
     let mut topology = Topology::restore(&recovery.topology)?;
     let first_logged = topology.next_queue_id();
     let mut declared = BTreeSet::new();
@@ -129,17 +132,29 @@ fn recover_topology(recovery: &Recovery, settings: &Settings) -> Result<Topology
     for id in Vec::from_iter(passing.map(|entry| entry.id)) {
         topology.apply(Command::DeleteQueue { id });
     }
-    let vhost = settings.default_vhost.as_str();
-    if topology.vhost(vhost).is_none() {
-        topology.apply(Command::AddVhost { name: vhost.into() });
+    if topology.version() == 0 {
+        for command in
+            settings.first_start.clone().into_iter().flat_map(|first| first.into_commands())
+        {
+            topology.check_administration(&command)?;
+            topology.apply(command);
+        }
     }
     // Messages whose queue's declaration was in a damaged part of the log.
     for (&id, _) in recovery.queues.range(first_logged..).filter(|(id, _)| !declared.contains(id)) {
         let name = format!("recovered-{}", id.0);
         tracing::warn!("a queue's declaration was lost; its messages are in '{name}'");
+        let vhost =
+            settings.first_start.as_ref().map_or(Name::from("/"), |first| first.vhost.clone());
+        if topology.vhost(&vhost).is_none() {
+            topology.apply(Command::PutVhost { name: vhost.clone(), spec: VhostSpec::default() });
+        }
         let spec = QueueSpec { durable: true, ..QueueSpec::default() };
-        topology.apply(Command::DeclareQueue { vhost: vhost.into(), name: name.into(), id, spec });
+        topology.apply(Command::DeclareQueue { vhost, name: name.into(), id, spec });
     }
-    topology.take_ended();
+    if let Some(command) = announcements::missing_exchange(&topology, &settings.event_vhost) {
+        topology.apply(command);
+    }
+    topology.take_effects();
     Ok(topology)
 }

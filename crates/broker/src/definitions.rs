@@ -1,12 +1,20 @@
 //! The topology with its log. A command is applied and appended under one lock, so the log holds
 //! commands in their order, and ahead of any message that relies on them.
 
-use leveret_storage::Ticket;
-use leveret_topology::{Command as Change, Topology};
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use crate::Broker;
+use leveret_storage::Ticket;
+use leveret_topology::{Command as Change, Effect, Owner, Scope, Topology};
+
+use crate::announcements::{self, Announcement};
 use crate::mail::Command;
+use crate::router::find_vhost;
 use crate::shard::Charter;
+use crate::{
+    Broker, Churn, ConnectionRecord, Event, ExchangeKind, Principal, Refusal, RefusalKind,
+};
 
 pub(crate) struct Definitions {
     pub topology: Topology,
@@ -16,21 +24,189 @@ pub(crate) struct Definitions {
     pub recent: Vec<Vec<u8>>,
 }
 
+/// Changes a topology, and keeps what must follow from that.
+pub struct Editor<'a> {
+    broker: &'a Broker,
+    who: &'a Principal,
+    topology: &'a mut Topology,
+    records: Vec<Vec<u8>>,
+    announcements: Vec<Announcement>,
+}
+
+impl<'a> Editor<'a> {
+    fn new(broker: &'a Broker, who: &'a Principal, topology: &'a mut Topology) -> Self {
+        Self { broker, who, topology, records: Vec::new(), announcements: Vec::new() }
+    }
+
+    pub fn topology(&self) -> &Topology {
+        self.topology
+    }
+
+    /// Whether the caller may give this command is the caller's to know.
+    pub fn administer(&mut self, change: Change) -> Result<(), Refusal> {
+        self.topology.check_administration(&change)?;
+        self.submit(change)
+    }
+
+    /// Makes the change, if any, that `decide` finds to be needed and allowed for the node itself.
+    pub fn declare(
+        &mut self,
+        vhost: &str,
+        decide: impl FnOnce(Scope<'_>) -> Result<Option<Change>, Refusal>,
+    ) -> Result<(), Refusal> {
+        let (topology, who) = (&*self.topology, &Principal::Node);
+        let scope = Scope { topology, vhost: find_vhost(topology, vhost)?, who, client: Owner(0) };
+        decide(scope)?.map_or(Ok(()), |change| self.submit(change))
+    }
+
+    pub(crate) fn submit(&mut self, change: Change) -> Result<(), Refusal> {
+        let refuse = |text| Err(RefusalKind::PreconditionFailed.because(text));
+        let Broker { settings, disabled_kinds, .. } = self.broker;
+        let budget = settings.definitions_budget();
+        if change.adds() && self.topology.weight() >= budget {
+            return refuse(format!(
+                "queues, exchanges and bindings have reached their limit of {budget} bytes"
+            ));
+        }
+        if let Change::DeclareExchange { spec, .. } = &change {
+            let kinds = [spec.kind, spec.routes_as()?];
+            if kinds.contains(&ExchangeKind::LocalRandom) && !settings.local_random_exchanges {
+                return refuse("x-local-random exchange is disabled by configuration".into());
+            }
+            let is_disabled = |&kind: &ExchangeKind| {
+                disabled_kinds.load(Ordering::Relaxed) >> kind as u8 & 1 == 1
+            };
+            if let Some(kind) = kinds.into_iter().find(is_disabled) {
+                return refuse(format!("unknown exchange type '{kind}'"));
+            }
+        }
+        self.apply(change);
+        Ok(())
+    }
+
+    pub(crate) fn apply(&mut self, change: Change) {
+        if self.broker.has_listeners() {
+            self.announcements.extend(announcements::describe(self.topology, &change, self.who));
+        }
+        let adds_vhost = matches!(change, Change::PutVhost { .. });
+        self.records.push(self.topology.apply(change));
+        if adds_vhost
+            && let Some(change) =
+                announcements::missing_exchange(self.topology, &self.broker.settings.event_vhost)
+        {
+            self.apply(change);
+        }
+    }
+}
+
 impl Broker {
-    /// Also tells the shards of new queues, and of exchanges that they keep something for.
-    pub(crate) fn commit(&self, definitions: &mut Definitions, change: Change) {
-        let Definitions { topology, ticket, recent } = definitions;
-        let id = topology.next_queue_id();
-        let record = topology.apply(change);
-        *ticket = self.log.append_topology(&record);
-        recent.push(record);
-        self.log.submit();
+    /// Every change, and so every publisher, waits for `look`: it should only copy.
+    pub fn inspect<T>(&self, look: impl FnOnce(&Topology) -> T) -> T {
+        look(&self.definitions.read().topology)
+    }
+
+    /// What `edit` changes is in force at once, and durable with the ticket.
+    pub fn edit<T>(&self, who: &Principal, edit: impl FnOnce(&mut Editor<'_>) -> T) -> (T, Ticket) {
+        let definitions = &mut *self.definitions.write();
+        let mut editor = Editor::new(self, who, &mut definitions.topology);
+        let result = edit(&mut editor);
+        let Editor { records, announcements, .. } = editor;
+        (result, self.commit(definitions, records, announcements))
+    }
+
+    /// The same, but nothing changes unless all succeeds. It copies the topology.
+    pub fn edit_whole<E: From<Refusal>>(
+        &self,
+        who: &Principal,
+        edit: impl FnOnce(&mut Editor<'_>) -> Result<(), E>,
+    ) -> Result<Ticket, E> {
+        let mut definitions = self.definitions.write();
+        let mut copy = definitions.topology.clone();
+        let mut editor = Editor::new(self, who, &mut copy);
+        edit(&mut editor)?;
+        let Editor { records, announcements, .. } = editor;
+        if !self.space.has_room_for(records.iter().map(Vec::len).sum::<usize>() * 4) {
+            return Err(RefusalKind::PreconditionFailed.because("the disk is full").into());
+        }
+        std::mem::swap(&mut definitions.topology, &mut copy);
+        let ticket = self.commit(&mut definitions, records, announcements);
+        drop(definitions);
+        Ok(ticket)
+    }
+
+    pub async fn synced(&self, ticket: Ticket) {
+        poll_fn(|cx| self.log.poll_durable(ticket, cx)).await;
+    }
+
+    /// New exchanges of these types are refused.
+    pub fn disable_exchange_kinds(&self, kinds: impl Iterator<Item = ExchangeKind>) {
+        self.disabled_kinds
+            .store(kinds.fold(0, |bits, kind| bits | 1 << kind as u8), Ordering::Relaxed);
+    }
+
+    fn commit(
+        &self,
+        Definitions { topology, ticket, recent }: &mut Definitions,
+        records: Vec<Vec<u8>>,
+        announcements: Vec<Announcement>,
+    ) -> Ticket {
+        if records.is_empty() {
+            return *ticket;
+        }
+        // A crash keeps all of it or none, along with what queues note about their new rules.
+        let hold = Arc::new(self.log.hold());
+        for record in records {
+            *ticket = self.log.append_topology(&record);
+            recent.push(record);
+        }
         // Logged before its shard hears of it, so that no checkpoint holds an unlogged queue.
-        if let Some(charter) = Charter::of(topology, id) {
-            self.send_to(id, Command::Create(id, Box::new(charter)));
+        for effect in topology.take_effects() {
+            let charter = |id| Charter::of(topology, id).map(Box::new);
+            match effect {
+                Effect::Began(id) => {
+                    topology.queue(id).into_iter().for_each(|_| self.count(Churn::QueueCreated));
+                    charter(id)
+                        .into_iter()
+                        .for_each(|it| self.send_to(id, Command::Create(id, it)));
+                }
+                Effect::QueueChanged(id) => charter(id)
+                    .into_iter()
+                    .for_each(|it| self.send_to(id, Command::Amend(id, it, hold.clone()))),
+                Effect::QueueEnded(id) => {
+                    self.count(Churn::QueueDeleted);
+                    self.send_to(id, Command::Remove(id));
+                }
+                Effect::ExchangeEnded(id) => {
+                    self.shards.iter().for_each(|shard| _ = shard.send(Command::ExchangeEnded(id)))
+                }
+                Effect::RightsChanged { vhost, user } => {
+                    let user = Principal::User(user);
+                    let is_theirs =
+                        |record: &ConnectionRecord| record.user == user && record.vhost == vhost;
+                    match topology.vhost(&vhost).is_some_and(|vhost| vhost.admits(&user)) {
+                        true => self.tell(is_theirs, || Event::RightsChanged),
+                        false => self.dismiss(
+                            &format!(
+                                "access to vhost '{vhost}' refused for user '{}'",
+                                user.name()
+                            ),
+                            is_theirs,
+                        ),
+                    }
+                }
+                Effect::UserEnded(name) => {
+                    let (reason, user) =
+                        (format!("user '{name}' is deleted"), Principal::User(name));
+                    self.dismiss(&reason, |record| record.user == user);
+                }
+                Effect::VhostEnded(name) => {
+                    self.dismiss(&format!("vhost '{name}' is down"), |record| record.vhost == name);
+                    self.clients.lock().finished_in_vhost.remove(&name);
+                }
+            }
         }
-        for id in topology.take_ended() {
-            self.shards.iter().for_each(|shard| _ = shard.send(Command::ExchangeEnded(id)));
-        }
+        self.note_listeners(topology);
+        announcements.into_iter().for_each(|(key, headers)| self.announce(key, || headers));
+        *ticket
     }
 }

@@ -1,4 +1,4 @@
-//! Routes the messages that leave a queue by themselves: dead letters, and those whose delay is over.
+//! Routes what the broker sends by itself: dead letters, messages whose delay is over, and events.
 
 use leveret_message::{
     Death, DeathWriter, Facts, Message, Properties, Reason, Run, Value, automatic_deaths,
@@ -6,16 +6,18 @@ use leveret_message::{
 use leveret_topology::{ExchangeRef, QueueEntry, Sender, Topology};
 use smallvec::SmallVec;
 
+use crate::announcements::Announcement;
+use crate::mail::Batch;
 use crate::outgoing::Outgoing;
 use crate::router::{Router, find_vhost};
-use crate::{QueueId, Refusal, RefusalKind};
+use crate::{Broker, EVENT_EXCHANGE, Principal, QueueId, Refusal, RefusalKind};
 
 pub(crate) struct Forwarding<'a> {
     topology: &'a Topology,
     router: Router,
     properties: Vec<u8>,
     facts: Vec<u8>,
-    pub outgoing: Outgoing,
+    outgoing: Outgoing,
     /// Why a message went nowhere, or not everywhere.
     pub fault: Option<Refusal>,
 }
@@ -23,7 +25,14 @@ pub(crate) struct Forwarding<'a> {
 impl<'a> Forwarding<'a> {
     pub fn new(topology: &'a Topology) -> Self {
         let (properties, facts, outgoing, fault) = Default::default();
-        Self { topology, router: Router::new(Sender::Broker), properties, facts, outgoing, fault }
+        Self {
+            topology,
+            router: Router::new(Principal::Node, Sender::Broker),
+            properties,
+            facts,
+            outgoing,
+            fault,
+        }
     }
 
     pub fn dead_letter(&mut self, from: &QueueEntry, reason: Reason, run: &Run, now: u64) {
@@ -63,6 +72,25 @@ impl<'a> Forwarding<'a> {
             let facts = Facts { origin: None, ..facts };
             self.send(&from.vhost, from.name.as_bytes(), (message, &properties, facts), &[], left);
         }
+    }
+
+    pub fn announce(&mut self, vhost: &str, (key, headers): Announcement, now: u64) {
+        let headers = headers.view().with("timestamp_in_ms", Value::I64(now as i64));
+        let properties = Properties {
+            headers: Some(headers.view()),
+            delivery_mode: Some(2),
+            timestamp: Some(now / 1000),
+            ..Properties::default()
+        };
+        let (exchange, routing_key) = (EVENT_EXCHANGE.as_bytes(), key.as_bytes());
+        let message = Message { exchange, routing_key, ..Message::default() };
+        self.send(vhost, exchange, (message, &properties, Facts::default()), &[], 0);
+    }
+
+    /// One for each shard.
+    pub fn into_batches(mut self, broker: &Broker) -> SmallVec<[Batch; 2]> {
+        self.router.report();
+        self.outgoing.into_batches(broker)
     }
 
     /// `left` more messages will follow.

@@ -8,7 +8,7 @@ use leveret_queue::{ConsumerId, Delivery, Outlet};
 
 use crate::gate::Gate;
 use crate::mailbox::Mailbox;
-use crate::{QueueId, Refusal, Serial};
+use crate::{Browsed, ConnectionRecord, QueueId, Refusal, Serial};
 
 /// How many bytes of deliveries may wait for one connection's socket.
 const OUTPUT_WINDOW: i64 = 512 << 10;
@@ -48,7 +48,10 @@ pub enum Event {
     AcksDue,
     /// A publish that was blocked may be admitted now.
     TryAgain,
-    Shutdown,
+    /// The client has dealt with it: consumers that may no longer read will end.
+    RightsChanged,
+    /// The connection must close, for this reason.
+    Dismissed(String),
 }
 
 #[derive(Debug)]
@@ -63,12 +66,14 @@ pub enum Reply {
         delivery: Option<Delivery>,
         remaining: u64,
     },
+    Messages(Vec<Browsed>),
     Refused(Refusal),
     /// The queue was deleted while the request was on its way. Asking again gives the true answer.
     Gone,
 }
 
 pub(crate) struct Inbox {
+    pub record: Arc<ConnectionRecord>,
     pub events: Mailbox<Event>,
     pub output: Arc<Gate>,
     /// So that it is reported once.
@@ -78,8 +83,9 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
-    pub fn new() -> Self {
+    pub fn new(record: ConnectionRecord) -> Self {
         Self {
+            record: Arc::new(record),
             events: Mailbox::default(),
             output: Arc::new(Gate::new(OUTPUT_WINDOW)),
             dropped_reply: false.into(),
@@ -101,6 +107,7 @@ pub(crate) fn output_cost(run: &Run) -> i64 {
 pub(crate) struct Link {
     pub inbox: Arc<Inbox>,
     pub source: Source,
+    pub acknowledges: bool,
     /// A prefetch limit that other consumers share.
     pub shared_limit: Option<Arc<Gate>>,
 }
@@ -127,5 +134,9 @@ impl Outlet for Link {
 
     fn answer(&mut self, delivery: Option<Delivery>, remaining: u64) -> bool {
         self.inbox.reply(Reply::Got { queue: self.source.queue, delivery, remaining })
+    }
+
+    fn acknowledges(&self) -> bool {
+        self.acknowledges
     }
 }

@@ -5,7 +5,9 @@
 //! runs, and time is the caller's [`Clock`] and its calls to [`Broker::tick`].
 
 mod access;
+mod announcements;
 mod boot;
+mod census;
 mod checkpoints;
 mod client;
 mod clock;
@@ -17,6 +19,7 @@ mod inbox;
 mod loading;
 mod mail;
 mod mailbox;
+mod meters;
 mod names;
 mod node;
 mod outgoing;
@@ -25,17 +28,29 @@ mod settings;
 mod shard;
 mod unsettled;
 
-pub use access::{Account, User};
+pub use access::{Attempts, Origin, Tls, User, hash_password};
+pub use announcements::EVENT_EXCHANGE;
 pub use boot::{OpenError, Opened, Workers};
+pub use census::{Census, Profile};
 pub use client::{
-    Admission, Binder, Client, PrefetchLimit, Publication, Published, QueueRef, Serial, Transaction,
+    Admission, Client, PrefetchLimit, Publication, Published, QueueRef, Serial, Subscriber,
+    Transaction,
 };
 pub use clock::{Clock, Sleep};
+pub use definitions::Editor;
 pub use direct_reply::{DIRECT_REPLY_TO, ReplyAddress};
 pub use inbox::{Event, Reply, Source};
-pub use leveret_queue::{ConsumerId, Delivery, Outcome, Terms, Windows};
-pub use leveret_topology::{ExchangeKind, ExchangeSpec, Name, QueueId, Refusal, RefusalKind};
+pub use leveret_queue::{
+    Browsed, ConsumerId, Counters, Delivery, Figures, Outcome, Standing, Terms, Windows,
+};
+pub use leveret_topology::{
+    Binder, BindingRequest, ExchangeKind, ExchangeSpec, Name, Principal, QueueId, Refusal,
+    RefusalKind,
+};
+pub use meters::{
+    ChannelMeter, ChannelRecord, Churn, ConnectionRecord, ConsumerRecord, Count, Counts, Meter,
+};
 pub use names::random_name;
-pub use node::{Alarm, Broker};
-pub use settings::Settings;
+pub use node::{Alarm, Broker, COMPATIBLE_VERSION};
+pub use settings::{FirstStart, Settings};
 pub use unsettled::{Held, Unsettled};

@@ -2,12 +2,14 @@
 
 use std::sync::{Arc, Weak};
 
-use leveret_queue::{Arrival, Farewell, LoadRequest, Outcome, Terms};
+use leveret_queue::{Arrival, Browsed, Farewell, Figures, LoadRequest, Outcome, Standing, Terms};
 use leveret_storage::{Hold, Loaded, QueueImage, Relocation, Span, Ticket, Word};
 use smallvec::SmallVec;
 
+use crate::announcements::Announcement;
 use crate::gate::Gate;
 use crate::inbox::Inbox;
+use crate::mailbox::Mailbox;
 use crate::shard::Charter;
 use crate::{Broker, ConsumerId, QueueId, Serial, Source};
 
@@ -24,8 +26,9 @@ pub(crate) enum Command {
     NoteUse(QueueId),
     /// It is the queue's turn at the gate.
     Wake(QueueId, Arc<Gate>),
-    /// These three follow the topology.
+    /// These four follow the topology.
     Create(QueueId, Box<Charter>),
+    Amend(QueueId, Box<Charter>, Arc<Hold>),
     Remove(QueueId),
     ExchangeEnded(QueueId),
     Departed(Farewell),
@@ -37,6 +40,8 @@ pub(crate) enum Command {
     },
     Relocated(Relocation),
     FreeMemory,
+    Report(Vec<QueueId>, Arc<Mailbox<Vec<(QueueId, Figures)>>>),
+    Announce(Announcement),
 }
 
 /// Each gets one [`Reply`](crate::Reply).
@@ -48,10 +53,22 @@ pub(crate) enum Request {
         if_unused: bool,
         if_empty: bool,
     },
-    Get,
+    Get {
+        acknowledges: bool,
+    },
+    Browse {
+        standing: Standing,
+        from: u64,
+        limit: usize,
+    },
+    Withdraw {
+        chosen: Vec<Browsed>,
+        discard: bool,
+    },
     Consume {
         consumer: ConsumerId,
         terms: Terms,
+        acknowledges: bool,
         shared_limit: Option<Arc<Gate>>,
     },
 }
@@ -71,6 +88,8 @@ pub(crate) struct Batch {
 pub(crate) struct Move {
     pub broker: Weak<Broker>,
     pub farewell: Option<Farewell>,
+    /// The move that a full queue turned into this one. It is not over before this is.
+    pub _cause: Option<Arc<Move>>,
 }
 
 #[derive(Clone)]

@@ -190,12 +190,13 @@ impl Outgoing {
             if timed {
                 builder.stamp(*now.get_or_insert_with(|| broker.clock.now()));
             }
+            let body_bytes = builder.body_bytes();
             let shared = (!others.is_empty()).then(Arc::default);
             let parcel = Parcel { run: builder.finish(), shared, timed };
             let tokens = (!tokens.is_empty()).then(|| Arc::from(tokens));
             let publish = Publish {
                 queue: last,
-                arrival: Arrival { parcel, persistent, filter, order: 0 },
+                arrival: Arrival { parcel, persistent, body_bytes, filter, order: 0 },
                 tokens,
             };
             for &queue in others {

@@ -3,15 +3,20 @@
 use leveret_queue::Windows;
 use leveret_storage::Sizes;
 
-use crate::Account;
+use leveret_topology::{Account, Command, HashAlgorithm, Permissions, VhostSpec};
+
+use crate::{Name, hash_password};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// How many event loops share the queues.
     pub shards: usize,
-    /// Created if it does not exist.
-    pub default_vhost: String,
-    pub accounts: Vec<Account>,
+    pub node_name: String,
+    pub first_start: Option<FirstStart>,
+    /// Where the event exchange is.
+    pub event_vhost: String,
+    /// They may log in only from a loopback address.
+    pub loopback_users: Vec<String>,
     pub max_message_size: usize,
     pub max_connections: Option<usize>,
     /// In milliseconds, for queues that do not have their own.
@@ -24,12 +29,43 @@ pub struct Settings {
     pub sizes: Sizes,
 }
 
+/// What a node begins with.
+#[derive(Clone, Debug)]
+pub struct FirstStart {
+    pub vhost: Name,
+    pub user: Name,
+    pub account: Account,
+    pub permissions: Permissions,
+}
+
+impl FirstStart {
+    pub(crate) fn into_commands(self) -> [Command; 3] {
+        let Self { vhost, user, account, permissions } = self;
+        [
+            Command::PutVhost { name: vhost.clone(), spec: VhostSpec::default() },
+            Command::SetUser { name: user.clone(), account: Some(account) },
+            Command::SetPermissions { vhost, user, permissions: Some(permissions) },
+        ]
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
             shards: 1,
-            default_vhost: "/".into(),
-            accounts: Vec::new(),
+            node_name: "leveret@localhost".into(),
+            first_start: Some(FirstStart {
+                vhost: "/".into(),
+                user: "guest".into(),
+                account: Account {
+                    password: Some(hash_password(HashAlgorithm::Sha256, "guest")),
+                    tags: vec!["administrator".into()],
+                    ..Account::default()
+                },
+                permissions: Permissions::full(),
+            }),
+            event_vhost: "/".into(),
+            loopback_users: vec!["guest".into()],
             max_message_size: 16 << 20,
             max_connections: None,
             ack_timeout: u64::MAX,

@@ -57,11 +57,16 @@ pub struct Unsettled {
     /// By first tag. Every entry has an open bit.
     entries: BTreeMap<u64, Entry>,
     last_tag: u64,
+    len: u64,
 }
 
 impl Unsettled {
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
     }
 
     /// Uses up tags for messages that need no settling, and returns the first.
@@ -73,6 +78,7 @@ impl Unsettled {
     /// Gives the messages the next tags, and returns the first.
     pub fn add(&mut self, source: Source, seqs: Range<u64>, ack_by: u64) -> u64 {
         let first_tag = self.last_tag + 1;
+        self.len += seqs.end - seqs.start;
         for word in Word::covering(seqs) {
             let tag = self.skip(word.count() as u32);
             match self.entries.last_entry() {
@@ -115,8 +121,12 @@ impl Unsettled {
         }
         if multiple {
             let earlier = self.entries.extract_if(..first_tag, |_, _| true);
-            earlier.for_each(|(first_tag, entry)| taken(Held { first_tag, entry }));
+            for (first_tag, entry) in earlier {
+                self.len -= u64::from(entry.open.count_ones());
+                taken(Held { first_tag, entry });
+            }
         }
+        self.len -= u64::from(open.count_ones());
         taken(last);
         true
     }
@@ -127,12 +137,14 @@ impl Unsettled {
     }
 
     pub fn take_all(&mut self) -> impl Iterator<Item = Held> + use<> {
+        self.len = 0;
         std::mem::take(&mut self.entries)
             .into_iter()
             .map(|(first_tag, entry)| Held { first_tag, entry })
     }
 
     pub fn put_back(&mut self, held: Held) {
+        self.len += held.word().count();
         let entry = self.entries.entry(held.first_tag).or_insert(held.entry);
         // The entry may have grown since this part was taken from it, or before.
         entry.delivered.bits |= held.entry.delivered.bits;
@@ -200,6 +212,7 @@ mod tests {
                     }
                 }
             }
+            assert_eq!(unsettled.len(), model.len() as u64);
             assert!(unsettled.take_all().flat_map(members).eq(model.into_values()), "seed {seed}");
         }
     }

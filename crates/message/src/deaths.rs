@@ -118,6 +118,16 @@ pub fn automatic_deaths(headers: TableRef<'_>) -> impl Iterator<Item = &[u8]> {
         .filter_map(|entry| entry.get("queue")?.as_string())
 }
 
+/// Where a dead letter last died: the queue, and the exchange and key that had led it there.
+pub fn last_death(headers: TableRef<'_>) -> Option<[&[u8]; 3]> {
+    let entry = entries(headers).next()?;
+    let Value::Array(keys) = entry.get("routing-keys")? else { return None };
+    let found = [entry.get("queue")?, entry.get("exchange")?, keys.iter().next()?];
+    let [queue, exchange, key] =
+        found.map(|name| name.as_string().filter(|name| name.len() <= 255));
+    Some([queue?, exchange?, key?])
+}
+
 /// Newest first.
 fn entries(headers: TableRef<'_>) -> impl Iterator<Item = TableRef<'_>> {
     let history = match headers.get(HISTORY) {

@@ -12,6 +12,7 @@ use crate::wire::{Field, Reader};
 const ARRIVED: u8 = 1;
 const HAS_DIED: u8 = 16;
 const SUSPECT: u8 = 32;
+const MOVED: u8 = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Facts<'a> {
@@ -26,6 +27,8 @@ pub struct Facts<'a> {
     pub has_died: bool,
     /// It left a queue after a crash, and may also have done so before.
     pub suspect: bool,
+    /// An operator sent it here from another queue.
+    pub moved: bool,
     /// Further routing keys: see [`Self::write_key`].
     pub keys: &'a [u8],
 }
@@ -37,8 +40,8 @@ impl<'a> Facts<'a> {
         let Ok(flags) = reader.read::<u8>() else { return Self::default() };
         let mut number = |bit: u8| (flags >> bit & 1 == 1).then(|| reader.read().ok()).flatten();
         let (arrived, ttl, delay, origin) = (number(0), number(1), number(2), number(3));
-        let (has_died, suspect) = (flags & HAS_DIED != 0, flags & SUSPECT != 0);
-        Self { arrived, ttl, delay, origin, has_died, suspect, keys: reader.0 }
+        let [has_died, suspect, moved] = [HAS_DIED, SUSPECT, MOVED].map(|flag| flags & flag != 0);
+        Self { arrived, ttl, delay, origin, has_died, suspect, moved, keys: reader.0 }
     }
 
     /// Replaces the contents of `out`.
@@ -46,7 +49,11 @@ impl<'a> Facts<'a> {
     pub fn encode<'o>(&self, out: &'o mut Vec<u8>) -> &'o [u8] {
         out.clear();
         if *self != Self::default() {
-            out.push(u8::from(self.has_died) * HAS_DIED + u8::from(self.suspect) * SUSPECT);
+            out.push(
+                u8::from(self.has_died) * HAS_DIED
+                    + u8::from(self.suspect) * SUSPECT
+                    + u8::from(self.moved) * MOVED,
+            );
             for (bit, number) in (0..).zip([self.arrived, self.ttl, self.delay, self.origin]) {
                 if let Some(number) = number {
                     out[0] |= 1 << bit;

@@ -9,7 +9,7 @@ mod table;
 mod tests;
 pub mod wire;
 
-pub use deaths::{Death, DeathWriter, Reason, automatic_deaths};
+pub use deaths::{Death, DeathWriter, Reason, automatic_deaths, last_death};
 pub use facts::Facts;
 pub use properties::Properties;
 pub use run::{Message, Messages, Run, RunBuilder};

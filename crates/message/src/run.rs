@@ -139,6 +139,7 @@ pub struct RunBuilder {
     bytes: Vec<u8>,
     count: u32,
     timed: bool,
+    body_bytes: u64,
 }
 
 impl RunBuilder {
@@ -164,6 +165,7 @@ impl RunBuilder {
         self.bytes.extend_from_slice(message.properties);
         self.bytes.extend_from_slice(message.body);
         self.count += 1;
+        self.body_bytes += message.body.len() as u64;
     }
 
     pub fn with_capacity(bytes: usize) -> Self {
@@ -189,6 +191,10 @@ impl RunBuilder {
 
     pub fn count(&self) -> u32 {
         self.count
+    }
+
+    pub fn body_bytes(&self) -> u64 {
+        self.body_bytes
     }
 
     pub fn byte_len(&self) -> usize {

@@ -188,6 +188,11 @@ fn check(content: &[u8], keyed: bool, depth: usize) -> Result<(), DecodeError> {
 pub struct ArrayRef<'a>(pub(crate) &'a [u8]);
 
 impl<'a> ArrayRef<'a> {
+    /// `values` must have been written by [`Value::write`].
+    pub fn from_written(values: &'a [u8]) -> Self {
+        Self(values)
+    }
+
     pub fn iter(self) -> impl Iterator<Item = Value<'a>> {
         let mut reader = Reader(self.0);
         std::iter::from_fn(move || Value::read_shallow(&mut reader).ok())

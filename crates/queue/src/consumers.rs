@@ -150,6 +150,11 @@ impl<O> Consumers<O> {
         std::mem::take(&mut self.parked).into_iter().for_each(|id| self.line_up(id));
     }
 
+    /// Of a queue that has only one at a time.
+    pub fn active(&self) -> Option<ConsumerId> {
+        self.active
+    }
+
     pub fn any_waiting(&self) -> bool {
         self.ring.len > 0
     }

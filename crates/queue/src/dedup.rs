@@ -8,10 +8,11 @@ use std::collections::{BTreeMap, VecDeque};
 
 use hashbrown::HashTable;
 use leveret_message::wire::{DecodeError, Field, Reader};
-use leveret_message::{Facts, Message, RunBuilder};
+use leveret_message::{Facts, Message, RunBuilder, Value};
 use leveret_storage::{Lanes, Loaded, Log, ShelfId, Span, Word, lane_of};
 use twox_hash::XxHash3_128;
 
+use crate::departures::Doomed;
 use crate::{Filter, KEY_LANE, Lapse, Outlet, Queue, Surroundings, first_live, rules};
 
 /// The most that one filter can keep.
@@ -23,12 +24,13 @@ const NEVER: u64 = WITH_MESSAGE - 1;
 /// A 128-bit hash of the header's value.
 pub(crate) type Key = [u64; 2];
 
-/// A dead letter has none: it may be on its way back to a queue that has seen it, for a retry.
+/// A dead letter or a moved message has none: it may be on its way back to a queue that has seen it.
 pub(crate) fn key_of(message: &Message<'_>) -> Option<Key> {
-    if Facts::parse(message.facts).has_died {
+    if let Facts { has_died: true, .. } | Facts { moved: true, .. } = Facts::parse(message.facts) {
         return None;
     }
-    let hash = message.headers().get("x-deduplication-header")?.with_identity(XxHash3_128::oneshot);
+    let value = message.headers().get("x-deduplication-header");
+    let hash = value.filter(|&value| value != Value::Void)?.with_identity(XxHash3_128::oneshot);
     Some([(hash >> 64) as u64, hash as u64])
 }
 
@@ -41,11 +43,11 @@ struct Entry {
 }
 
 impl Entry {
-    fn holds(&self, lanes: &Lanes, now: u64) -> bool {
+    fn holds(&self, lanes: &Lanes, doomed: &Doomed, now: u64) -> bool {
         let Some(seq) = self.lapse.checked_sub(WITH_MESSAGE) else { return now < self.lapse };
         // Its message may be among those that are still being sorted.
         lanes.get(lane_of(seq)).is_some_and(|lane| seq >= lane.next_seq)
-            || first_live(lanes, seq..seq + 1).is_some()
+            || first_live(lanes, seq..seq + 1).is_some() && doomed.part_of(Word::of(seq)).bits == 0
     }
 }
 
@@ -144,7 +146,7 @@ impl Keys {
 impl<O: Outlet> Queue<O> {
     pub(crate) fn has_key(&self, filter: &Filter, key: Key, now: u64) -> bool {
         let entry = self.keys.scopes.get(&filter.scope).and_then(|scope| scope.get(key));
-        entry.is_some_and(|entry| entry.holds(&self.lanes, now))
+        entry.is_some_and(|entry| entry.holds(&self.lanes, &self.doomed, now))
     }
 
     /// If `persistent`, [`Self::store_keys`] must follow.
@@ -173,7 +175,7 @@ impl<O: Outlet> Queue<O> {
         }
         let scope = self.keys.scopes.entry(filter.scope).or_default();
         scope.push(Entry { key, lapse, stored });
-        let holds = |entry: &Entry| entry.holds(&self.lanes, now);
+        let holds = |entry: &Entry| entry.holds(&self.lanes, &self.doomed, now);
         scope.shrink(filter.size as usize, holds, &mut self.keys.dropped);
     }
 
@@ -189,7 +191,11 @@ impl<O: Outlet> Queue<O> {
     pub(crate) fn sweep_keys(&mut self, env: &Surroundings) -> Option<u64> {
         let Keys { scopes, dropped, .. } = &mut self.keys;
         scopes.retain(|_, scope| {
-            scope.shrink(usize::MAX, |entry| entry.holds(&self.lanes, env.now), dropped);
+            scope.shrink(
+                usize::MAX,
+                |entry| entry.holds(&self.lanes, &self.doomed, env.now),
+                dropped,
+            );
             !scope.entries.is_empty()
         });
         self.settle_keys(&env.log);

@@ -73,9 +73,17 @@ impl Doomed {
         Reason::ALL.into_iter().zip(&self.all)
     }
 
+    pub fn part_of(&self, word: Word) -> Word {
+        Word { bits: self.all.iter().fold(0, |bits, set| bits | set.intersect(word).bits), ..word }
+    }
+
     pub fn add(&mut self, word: Word, reason: Reason) {
-        self.all[reason as usize].insert(word);
+        self.add_departing(word, reason);
         self.unsent.insert(word);
+    }
+
+    pub fn add_departing(&mut self, word: Word, reason: Reason) {
+        self.all[reason as usize].insert(word);
     }
 
     pub fn forget(&mut self, word: Word) {
@@ -99,6 +107,11 @@ impl<O: Outlet> Queue<O> {
         }
     }
 
+    /// Whether any have yet to depart.
+    pub fn has_dead_letters(&self) -> bool {
+        !self.doomed.unsent.is_empty()
+    }
+
     /// How many more bytes may depart now. A farewell, or the time, makes more room.
     pub(crate) fn room_to_depart(&self, env: &Surroundings) -> u64 {
         let window = if env.allows_moves() { self.windows.timers / 4 } else { 0 };
@@ -109,6 +122,7 @@ impl<O: Outlet> Queue<O> {
         let bytes = leaving.len();
         if bytes > 0 {
             self.doomed.in_flight += bytes;
+            self.counters.dead_lettered[reason as usize] += u64::from(leaving.builder.count());
             let farewell = Farewell { queue: self.id, words: leaving.words, bytes };
             env.departures.push(Departure { reason, run: leaving.builder.finish(), farewell });
         }

@@ -35,19 +35,23 @@ pub trait Outlet {
 
     /// Answers [`Queue::get`], and returns whether anyone was still there to hear.
     fn answer(&mut self, delivery: Option<Delivery>, remaining: u64) -> bool;
+
+    /// Whether its messages wait for the receiver's word, rather than being settled when sent.
+    fn acknowledges(&self) -> bool;
 }
 
 impl<O: Outlet> Queue<O> {
     pub(crate) fn has_takers(&self) -> bool {
-        self.consumers.any_waiting() || !self.getters.is_empty()
+        self.consumers.any_waiting() && !self.rules.paused || !self.getters.is_empty()
     }
 
     /// Delivers all that can be.
     pub(crate) fn dispatch(&mut self, env: &mut Surroundings) {
         self.is_starving = false;
         while self.has_takers() {
-            let Some(first) = self.ready.first() else {
-                self.is_starving = self.consumers.any_waiting();
+            let Some(first) = self.ready.first().filter(|_| !self.rules.paused) else {
+                self.is_starving = self.consumers.any_waiting() && !self.rules.paused;
+                self.counters.got_nothing += self.getters.len() as u64;
                 return self.getters.drain(..).for_each(|mut getter| _ = getter.answer(None, 0));
             };
             if !self.schedule.is_empty() && self.expire_before_delivery(first, env) {
@@ -85,18 +89,22 @@ impl<O: Outlet> Queue<O> {
             && let Some(mut getter) = self.getters.pop_front()
         {
             let remaining = self.ready.len() - (next - first) - 1;
-            next += u64::from(getter.answer(Some(take(next, 1)), remaining));
+            let taken = u64::from(getter.answer(Some(take(next, 1)), remaining));
+            self.counters.got[usize::from(getter.acknowledges())] += taken;
+            next += taken;
         }
         while next < end && self.consumers.any_waiting() {
             self.consumers.take_turn(|consumer, others_wait| {
                 let wanted = if others_wait { 1 } else { consumer.credit.min(end - next) };
                 let taken = consumer.outlet.offer(wanted, |count| take(next, count));
                 consumer.credit -= taken;
+                self.counters.delivered[usize::from(consumer.outlet.acknowledges())] += taken;
                 next += taken;
                 if taken == 0 { Turn::OutletFull } else { Turn::Served }
             });
         }
         self.ready.remove_range(first..next);
+        self.counters.redelivered += if redelivered { next - first } else { 0 };
         if next > first {
             lane.undelivered_from = lane.undelivered_from.max(next);
         }
@@ -104,7 +112,7 @@ impl<O: Outlet> Queue<O> {
             let taken = chunk.part((first - held.start) as u32..(next - held.start) as u32);
             (first..)
                 .zip(taken.messages())
-                .for_each(|(seq, each)| self.scale.remove(seq, each.body));
+                .for_each(|(seq, each)| self.scale.remove(seq, each.body.len()));
         }
         let each = cache::weight(&chunk.parcel.run) / (held.end - held.start);
         if chunk.unwritten.is_none()

@@ -13,6 +13,8 @@ use crate::{Disposal, Filter, Outlet, Overflow, Queue, Surroundings, TIMER_LANE}
 pub struct Arrival {
     pub parcel: Parcel,
     pub persistent: bool,
+    /// Of all its messages.
+    pub body_bytes: u64,
     /// Orders runs across queues: see [`Queue::unwritten`].
     pub order: u64,
     /// That of an exchange on the way.
@@ -39,6 +41,9 @@ impl<O: Outlet> Queue<O> {
     pub fn enqueue(&mut self, mut arrival: Arrival, env: &mut Surroundings) -> Enqueued {
         arrival.persistent |= self.rules.disposal == Disposal::Release;
         arrival.persistent &= self.durable;
+        let count = u64::from(arrival.parcel.run.count());
+        self.counters.published += count;
+        self.gauges.note_sizes(self.live, count, arrival.body_bytes);
         let filters =
             SmallVec::<[_; 2]>::from_iter(arrival.filter.into_iter().chain(self.rules.filter));
         if filters.is_empty()
@@ -89,7 +94,7 @@ impl<O: Outlet> Queue<O> {
             let len = message.body.len() as u64;
             let mut refused =
                 self.rules.may_refuse() && !self.fits(sorted.count + 1, sorted.bytes + len);
-            if refused && self.consumers.any_waiting() {
+            if refused && self.has_takers() {
                 self.append_sorted(std::mem::take(&mut sorted), arrival, &mut enqueued, env);
                 self.dispatch(env);
                 refused = !self.fits(1, len);
@@ -150,6 +155,7 @@ impl<O: Outlet> Queue<O> {
     ) -> Ticket {
         let has_room = self.has_room_for(lane, &parcel.run, persistent);
         let first = self.number(lane, parcel.run.count(), persistent);
+        self.gauges.note_arrival(first, env.now, &self.lanes);
         if self.rules.max_bytes.is_some() {
             self.scale.add(&parcel.run);
         }

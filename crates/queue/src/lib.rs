@@ -6,11 +6,13 @@
 //! priority has lane 0, so the lowest ready number is always the next message.
 
 mod attempts;
+mod browsing;
 mod cache;
 mod consumers;
 mod dedup;
 mod departures;
 mod dispatch;
+mod figures;
 mod intake;
 mod limits;
 mod notes;
@@ -25,11 +27,13 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use browsing::{Browsed, Standing};
 pub use cache::CHUNK_OVERHEAD;
 pub use consumers::{ConsumerId, ExclusiveUse, Terms};
 pub use dedup::MAX_KEYS;
 pub use departures::{Departure, Farewell};
 pub use dispatch::{Delivery, Outlet};
+pub use figures::{Counters, Figures};
 pub use intake::{Arrival, Enqueued};
 use leveret_storage::{Lanes, Log, QueueId, SeqSet, Word, lane_of};
 pub use paging::LoadRequest;
@@ -41,8 +45,10 @@ use crate::cache::Cache;
 use crate::consumers::Consumers;
 use crate::dedup::Keys;
 use crate::departures::Doomed;
+use crate::figures::Gauges;
 use crate::limits::Scale;
 use crate::paging::Paging;
+use crate::rules::Lifetimes;
 use crate::schedule::Schedule;
 
 /// The lanes below these two hold messages.
@@ -96,6 +102,7 @@ pub struct Queue<O> {
     durable: bool,
     windows: Windows,
     rules: Rules,
+    lifetimes: Lifetimes,
     lanes: Lanes,
     /// How many messages are live.
     live: u64,
@@ -113,6 +120,8 @@ pub struct Queue<O> {
     doomed: Doomed,
     scale: Scale,
     keys: Keys,
+    gauges: Gauges,
+    counters: Counters,
 }
 
 impl<O: Outlet> Queue<O> {
@@ -134,12 +143,34 @@ impl<O: Outlet> Queue<O> {
     }
 
     fn is_plain(&self) -> bool {
-        let Rules { expires, max_length, max_bytes, retry, .. } = &self.rules;
+        let Rules { expires, max_length, max_bytes, .. } = &self.rules;
         expires.or(*max_length).or(*max_bytes).is_none()
-            && retry.is_none()
+            && self.attempts.waiting.is_empty()
             && self.schedule.is_empty()
             && self.doomed.is_empty()
             && self.keys.is_empty()
+    }
+
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    /// The priorities and the filter must stay the same. Messages keep the time to live that they
+    /// came with.
+    pub fn set_rules(&mut self, rules: Rules, env: &Surroundings) {
+        let old = std::mem::replace(&mut self.rules, rules);
+        if old.message_ttl != rules.message_ttl {
+            self.end_lifetime(old.message_ttl, env);
+        }
+        if old.max_bytes.is_some() != rules.max_bytes.is_some() {
+            self.scale.reset(rules.max_bytes.map(|_| self.ready.clone()).unwrap_or_default());
+        }
+        if old.expires != rules.expires {
+            self.note_use(env.now);
+        }
+        if rules.timers_need_content() && !old.timers_need_content() {
+            self.forget_timers(env);
+        }
     }
 
     pub fn ready_count(&self) -> u64 {
@@ -202,10 +233,12 @@ impl<O: Outlet> Queue<O> {
         self.consumers.unpark();
     }
 
-    /// Ends the queue, and returns its consumers.
-    pub fn into_consumers(mut self) -> impl Iterator<Item = O> {
-        self.getters.iter_mut().for_each(|getter| _ = getter.answer(None, 0));
-        self.consumers.into_outlets()
+    /// Ends the queue, and returns its consumers. It may still be advanced while it
+    /// [has dead letters](Self::has_dead_letters).
+    pub fn close(&mut self) -> impl Iterator<Item = O> + use<O> {
+        self.getters.drain(..).for_each(|mut getter| _ = getter.answer(None, 0));
+        self.rules.expires = None;
+        std::mem::take(&mut self.consumers).into_outlets()
     }
 
     /// The part of `word` that is live.

@@ -23,9 +23,9 @@ impl Scale {
         self.bytes += run.messages().map(|message| message.body.len() as u64).sum::<u64>();
     }
 
-    pub fn remove(&mut self, seq: u64, body: &[u8]) {
+    pub fn remove(&mut self, seq: u64, len: usize) {
         if self.unweighed.remove(Word::of(seq)).bits == 0 {
-            self.bytes -= body.len() as u64;
+            self.bytes -= len as u64;
         }
     }
 }
@@ -33,6 +33,9 @@ impl Scale {
 impl<O: Outlet> Queue<O> {
     /// Whether the limits would hold with this much more.
     pub(crate) fn fits(&self, count: u64, bytes: u64) -> bool {
+        // A guess may refuse a message, which is safe, but must not drop one.
+        let unweighed = if self.rules.may_refuse() { self.scale.unweighed.len() } else { 0 };
+        let bytes = bytes + self.gauges.bytes_of(unweighed);
         self.rules.max_length.is_none_or(|max| self.ready.len() + count <= max)
             && self.rules.max_bytes.is_none_or(|max| self.scale.bytes + bytes <= max)
     }
@@ -70,12 +73,13 @@ impl<O: Outlet> Queue<O> {
             let Some(run) = seqs.and_then(|seqs| self.fetch(seqs, env)) else { break };
             for (seq, message) in (first..).zip(run.messages()) {
                 if self.is_trimming() {
-                    self.scale.remove(seq, message.body);
+                    self.scale.remove(seq, message.body.len());
                     self.ready.remove(Word::of(seq)).join(&mut dropped);
                 }
             }
         }
         if !dropped.is_empty() {
+            self.counters.overflowed += dropped.iter().map(|word| word.count()).sum::<u64>();
             self.bury(&dropped, Reason::MaxLength, &env.log);
         }
     }

@@ -5,6 +5,7 @@ use leveret_storage::{Log, QueueImage, SeqSet, Word};
 use serde::{Deserialize, Serialize};
 
 use crate::attempts::Attempts;
+use crate::figures::Gauges;
 use crate::schedule::Stretch;
 use crate::{Outlet, Queue, Rules, TIMER_LANE, Windows};
 
@@ -16,6 +17,8 @@ pub(crate) enum Note {
     Attempts(Attempts),
     Returned { word: Word, returns: u64, failures: u64, due: Option<u64> },
     Doomed(Reason, Vec<Word>),
+    Lifetimes(Vec<(u64, Option<u64>)>),
+    Gauges(Gauges),
 }
 
 impl Note {
@@ -39,6 +42,7 @@ impl<O: Outlet> Queue<O> {
         }
         let (cache, paging, consumers, getters) = Default::default();
         let (schedule, attempts, doomed, scale, keys) = Default::default();
+        let (lifetimes, gauges, counters) = Default::default();
         let mut queue = Self {
             id,
             durable,
@@ -58,6 +62,9 @@ impl<O: Outlet> Queue<O> {
             doomed,
             scale,
             keys,
+            lifetimes,
+            gauges,
+            counters,
         };
         for note in &notes {
             queue.apply(postcard::from_bytes(note)?, now);
@@ -67,6 +74,7 @@ impl<O: Outlet> Queue<O> {
                 queue.schedule.timeline.restore(Stretch::unread(from..lane.next_seq), now);
             }
         }
+        queue.gauges.complete(&queue.lanes, now);
         queue.attempts.keep_only(&queue.ready);
         queue.attempts.waiting.words().for_each(|word| _ = queue.ready.remove(word));
         if rules.max_bytes.is_some() {
@@ -80,6 +88,8 @@ impl<O: Outlet> Queue<O> {
             Note::Stretches(stretches) => {
                 stretches.into_iter().for_each(|each| self.schedule.timeline.restore(each, now))
             }
+            Note::Lifetimes(earlier) => self.lifetimes.0 = earlier,
+            Note::Gauges(gauges) => self.gauges = gauges,
             Note::Attempts(attempts) => self.attempts = attempts,
             Note::Returned { word, returns, failures, due } => {
                 self.attempts.record(word, returns, failures, due)
@@ -100,7 +110,10 @@ impl<O: Outlet> Queue<O> {
             lane.transient.trim();
         }
         let mut notes = Vec::new();
-        if self.durable {
+        if self.durable && self.live > 0 {
+            let earlier = &self.lifetimes.0;
+            notes.extend((!earlier.is_empty()).then(|| Note::Lifetimes(earlier.clone())));
+            notes.push(Note::Gauges(self.gauges.clone()));
             let stretches = self.schedule.stretches(&self.lanes);
             notes.extend((!stretches.is_empty()).then_some(Note::Stretches(stretches)));
             notes

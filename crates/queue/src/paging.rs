@@ -72,13 +72,18 @@ impl<O: Outlet> Queue<O> {
     /// The first of `seqs`, which is live, and as many of the others as are in memory with it. If
     /// it is not, it is read.
     pub(crate) fn fetch(&mut self, seqs: Range<u64>, env: &mut Surroundings) -> Option<Run> {
-        let mut caches = std::iter::once(&mut self.cache).chain(&mut self.paging.aside);
-        if let Some((held, chunk)) = caches.find_map(|cache| cache.find(seqs.start)) {
-            let index = |seq: u64| (seq.min(held.end) - held.start) as u32;
-            return Some(chunk.part(index(seqs.start)..index(seqs.end)));
+        let found = self.in_memory(seqs.clone());
+        if found.is_none() {
+            self.request(seqs.start, true, env);
         }
-        self.request(seqs.start, true, env);
-        None
+        found
+    }
+
+    pub(crate) fn in_memory(&mut self, seqs: Range<u64>) -> Option<Run> {
+        let mut caches = std::iter::once(&mut self.cache).chain(&mut self.paging.aside);
+        let (held, chunk) = caches.find_map(|cache| cache.find(seqs.start))?;
+        let index = |seq: u64| (seq.min(held.end) - held.start) as u32;
+        Some(chunk.part(index(seqs.start)..index(seqs.end)))
     }
 
     pub(crate) fn request_load(&mut self, seq: u64, env: &mut Surroundings) {

@@ -2,6 +2,9 @@
 
 use leveret_message::{Facts, Message};
 
+use crate::notes::Note;
+use crate::{Outlet, Queue, Surroundings};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rules {
     pub message_ttl: Option<u64>,
@@ -19,6 +22,8 @@ pub struct Rules {
     pub delivery_limit: Option<u64>,
     pub retry: Option<Retry>,
     pub filter: Option<Filter>,
+    /// It takes messages in, and hands none out.
+    pub paused: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,15 +89,37 @@ impl Rules {
         self.delivery_limit.is_some() || self.retry.is_some()
     }
 
+    pub(crate) fn timers_need_content(&self) -> bool {
+        self.disposal != Disposal::Discard || self.max_bytes.is_some()
+    }
+
     #[inline]
-    pub(crate) fn deadline(&self, message: &Message<'_>) -> Option<u64> {
+    pub(crate) fn deadline(&self, earlier: &Lifetimes, message: &Message<'_>) -> Option<u64> {
         let Facts { arrived, ttl, delay, .. } = Facts::parse(message.facts);
-        let wait = match (self.disposal, ttl, self.message_ttl) {
+        let arrived = arrived?;
+        let then = earlier.0.get(earlier.0.partition_point(|&(until, _)| until <= arrived));
+        let wait = match (self.disposal, ttl, then.map_or(self.message_ttl, |&(_, ttl)| ttl)) {
             (Disposal::Release, ..) => delay,
             (_, Some(own), Some(common)) => Some(own.min(common)),
             (_, own, common) => own.or(common),
         };
-        Some(after(arrived?, wait?))
+        Some(after(arrived, wait?))
+    }
+}
+
+/// Earlier values of [`Rules::message_ttl`], each with the time when it ended.
+#[derive(Debug, Default)]
+pub(crate) struct Lifetimes(pub Vec<(u64, Option<u64>)>);
+
+impl<O: Outlet> Queue<O> {
+    pub(crate) fn end_lifetime(&mut self, ttl: Option<u64>, env: &Surroundings) {
+        let earlier = &mut self.lifetimes.0;
+        earlier.retain(|&(until, _)| self.live > 0 && until <= env.now + 1);
+        // What came in this very millisecond came under the old value.
+        earlier.extend((self.live > 0).then_some((env.now + 1, ttl)));
+        if self.durable {
+            self.log_note(&Note::Lifetimes(self.lifetimes.0.clone()), &env.log);
+        }
     }
 }
 

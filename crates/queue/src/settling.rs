@@ -10,6 +10,8 @@ use crate::{ConsumerId, Outlet, Queue, Surroundings, TIMER_LANE, first_live};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Accept,
+    /// They needed no acknowledgement, or an operator has removed them.
+    Gone,
     Reject,
     /// These three requeue: after an attempt that failed, after one that was given up, and when the
     /// consumer never saw the messages.
@@ -26,11 +28,13 @@ impl<O: Outlet> Queue<O> {
         outcome: Outcome,
         env: &Surroundings,
     ) {
+        let count = words.iter().map(|word| word.count()).sum();
         if let Some(consumer) = by {
-            self.consumers.credit(consumer, words.iter().map(|word| word.count()).sum());
+            self.consumers.credit(consumer, count);
         }
+        self.counters.acknowledged += if outcome == Outcome::Accept { count } else { 0 };
         match outcome {
-            Outcome::Accept => self.discard(words, &env.log),
+            Outcome::Accept | Outcome::Gone => self.discard(words, &env.log),
             Outcome::Reject => self.bury(words, Reason::Rejected, &env.log),
             _ => words.iter().for_each(|&word| self.requeue(word, outcome, env)),
         }
@@ -49,6 +53,15 @@ impl<O: Outlet> Queue<O> {
             }
             word => self.make_ready(word),
         }
+    }
+
+    /// Returns whether the message was ready or waiting. It stays live.
+    pub(crate) fn take_out(&mut self, seq: u64, body_len: usize) -> bool {
+        let was_ready = self.ready.remove(Word::of(seq)).bits != 0;
+        if was_ready && self.rules.max_bytes.is_some() {
+            self.scale.remove(seq, body_len);
+        }
+        was_ready || self.attempts.waiting.remove(Word::of(seq)).bits != 0
     }
 
     /// For messages that are not at hand.

@@ -47,6 +47,11 @@ impl Span {
         }
     }
 
+    /// Of one message as it is stored.
+    pub fn mean_len(&self) -> f64 {
+        f64::from(self.bytes) / f64::from(self.count.max(1))
+    }
+
     pub(crate) fn extent(&self) -> Range<u64> {
         self.offset..self.offset + u64::from(self.len)
     }

@@ -22,7 +22,7 @@ pub(crate) enum Claim {
 
 pub struct Space {
     disk: Arc<dyn Disk>,
-    free_limit: u64,
+    free_limit: AtomicU64,
     full_reserve: u64,
     reserve: Mutex<u64>,
     low: AtomicBool,
@@ -34,12 +34,26 @@ impl Space {
         let reserve = disk.open(RESERVE_FILE).and_then(|file| file.size()).unwrap_or(0);
         Self {
             disk,
-            free_limit,
+            free_limit: free_limit.into(),
             full_reserve: sizes.log_file * 4,
             reserve: Mutex::new(reserve),
             low: false.into(),
             free: 0.into(),
         }
+    }
+
+    /// At the last measurement.
+    pub fn free(&self) -> u64 {
+        self.free.load(Ordering::Relaxed)
+    }
+
+    pub fn free_limit(&self) -> u64 {
+        self.free_limit.load(Ordering::Relaxed)
+    }
+
+    pub fn set_free_limit(&self, bytes: u64) {
+        self.free_limit.store(bytes, Ordering::Relaxed);
+        self.refresh();
     }
 
     /// Whether publishers must wait: free space is under the limit, or the reserve is in use.
@@ -76,7 +90,7 @@ impl Space {
             }
         }
         self.free.store(free, Ordering::Relaxed);
-        self.low.store(*reserve < self.full_reserve || free < self.free_limit, Ordering::Relaxed);
+        self.low.store(*reserve < self.full_reserve || free < self.free_limit(), Ordering::Relaxed);
     }
 
     /// Runs `write` again, each time with a little more of the reserve, while the disk is full.

@@ -1,77 +1,127 @@
-//! The rules for declaring. Each check turns a request into the command that carries it out, or
-//! into none if there is nothing to do.
+//! The rules for declaring, and the rights that it takes. Each check turns a request into the
+//! command that carries it out, or into none if there is nothing to do.
 
-use leveret_message::TableRef;
+use std::borrow::Cow;
+use std::sync::Arc;
 
+use leveret_message::{Table, TableRef};
+
+use crate::refusal::check_length;
 use crate::routing::{headers, spread};
-use crate::state::Exchange;
 use crate::{
-    Binding, Command, Destination, ExchangeKind, ExchangeSpec, Owner, QueueEntry, QueueSpec,
-    Refusal, RefusalKind, Resource, Topology, Vhost, arguments,
+    Access, Binding, Command, Destination, Exchange, ExchangeKind, ExchangeSpec, LimitKind, Owner,
+    Principal, QueueEntry, QueueSpec, Refusal, RefusalKind, Resource, Topology, Vhost, arguments,
 };
 
 type Checked = Result<Option<Command>, Refusal>;
 
-impl Vhost {
-    pub(crate) fn exchange(&self, name: &str) -> Result<&Exchange, Refusal> {
-        check_not_default(name)?;
-        self.exchanges.get(name).ok_or_else(|| Resource::exchange(&self.name, name).not_found())
-    }
+/// What a binding leads to.
+#[derive(Clone, Copy, Debug)]
+pub enum Binder<'a> {
+    Queue(&'a str),
+    Exchange(&'a str),
+}
 
-    pub fn check_exchange_exists(&self, name: &str) -> Result<(), Refusal> {
-        self.exchange(name).map(drop)
-    }
+/// A binding as a client names it.
+#[derive(Clone, Copy, Debug)]
+pub struct BindingRequest<'a> {
+    pub source: &'a str,
+    pub to: Binder<'a>,
+    pub key: &'a str,
+    pub arguments: TableRef<'a>,
+}
 
-    pub fn check_delete_exchange(&self, name: &str, if_unused: bool) -> Checked {
-        check_not_default(name)?;
-        let resource = Resource::exchange(&self.name, name);
-        if resource.check_prefix().is_err() {
-            return Err(RefusalKind::AccessRefused
-                .because(format_args!("deletion of system {resource} not allowed")));
-        }
-        match self.exchanges.get(name) {
-            Some(exchange) if if_unused && !exchange.bindings.is_empty() => Err(resource.in_use()),
-            Some(_) => {
-                Ok(Some(Command::DeleteExchange { vhost: self.name.clone(), name: name.into() }))
-            }
-            None => Ok(None),
-        }
-    }
+/// The topology as one client sees it.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub topology: &'a Topology,
+    pub vhost: &'a Vhost,
+    pub who: &'a Principal,
+    pub client: Owner,
+}
+
+/// RabbitMQ removes line breaks from the names that it is asked to declare, bind or delete.
+pub fn cleaned(name: &str) -> Cow<'_, str> {
+    if name.contains(['\r', '\n']) { name.replace(['\r', '\n'], "").into() } else { name.into() }
 }
 
 impl QueueEntry {
     pub fn resource(&self) -> Resource<'_> {
         Resource::queue(&self.vhost, &self.name)
     }
-
-    pub fn check_access(&self, client: Owner) -> Result<&Self, Refusal> {
-        match self.spec.exclusive_to {
-            Some(owner) if owner != client => Err(self.resource().locked()),
-            _ => Ok(self),
-        }
-    }
 }
 
 impl Topology {
-    pub fn find_queue(&self, vhost: &Vhost, name: &str) -> Option<&QueueEntry> {
+    pub fn find_queue(&self, vhost: &Vhost, name: &str) -> Option<&Arc<QueueEntry>> {
         self.queue(*vhost.queues.get(name)?)
     }
+}
 
-    /// The queue, if it exists and `client` may use it.
-    pub fn usable_queue(
-        &self,
-        vhost: &Vhost,
-        name: &str,
-        client: Owner,
-    ) -> Result<&QueueEntry, Refusal> {
-        let missing = || Resource::queue(&vhost.name, name).not_found();
-        self.find_queue(vhost, name).ok_or_else(missing)?.check_access(client)
+impl<'a> Scope<'a> {
+    fn authorize(self, access: Access, resource: Resource<'_>) -> Result<(), Refusal> {
+        self.vhost.authorize(self.who, access, resource)
     }
 
-    pub fn check_declare_exchange(&self, vhost: &Vhost, name: &str, spec: ExchangeSpec) -> Checked {
+    fn queue_named<'n>(self, name: &'n str) -> Resource<'n>
+    where
+        'a: 'n,
+    {
+        Resource::queue(&self.vhost.name, name)
+    }
+
+    fn exchange_named<'n>(self, name: &'n str) -> Resource<'n>
+    where
+        'a: 'n,
+    {
+        Resource::exchange(&self.vhost.name, name)
+    }
+
+    /// With no `access`, any right will do.
+    fn authorize_or_look(
+        self,
+        access: Option<Access>,
+        resource: Resource<'_>,
+    ) -> Result<(), Refusal> {
+        access.map_or_else(
+            || self.vhost.authorize_look(self.who, resource),
+            |access| self.authorize(access, resource),
+        )
+    }
+
+    pub fn exchange(self, name: &str, access: Option<Access>) -> Result<&'a Exchange, Refusal> {
         check_not_default(name)?;
-        let resource = Resource::exchange(&vhost.name, name);
-        if let Some(Exchange { spec: current, .. }) = vhost.exchanges.get(name) {
+        self.authorize_or_look(access, self.exchange_named(name))?;
+        self.vhost.exchanges.get(name).ok_or_else(|| self.exchange_named(name).not_found())
+    }
+
+    pub fn queue(self, name: &str, access: Option<Access>) -> Result<&'a Arc<QueueEntry>, Refusal> {
+        self.authorize_or_look(access, self.queue_named(name))?;
+        let entry = self.topology.find_queue(self.vhost, name);
+        self.unlocked(entry.ok_or_else(|| self.queue_named(name).not_found())?)
+    }
+
+    fn unlocked(self, entry: &Arc<QueueEntry>) -> Result<&Arc<QueueEntry>, Refusal> {
+        match entry.spec.exclusive_to {
+            Some(owner) if owner != self.client && *self.who != Principal::Node => {
+                Err(entry.resource().locked())
+            }
+            _ => Ok(entry),
+        }
+    }
+
+    /// What leaves `from` for the exchange `to` is read by its declarer, and written there.
+    fn authorize_overflow(self, from: Resource<'_>, to: Option<&str>) -> Result<(), Refusal> {
+        let Some(to) = to else { return Ok(()) };
+        self.authorize(Access::Read, from)?;
+        self.authorize(Access::Write, self.exchange_named(to))
+    }
+
+    pub fn declare_exchange(self, name: &str, spec: ExchangeSpec) -> Checked {
+        let name = &*cleaned(name);
+        check_not_default(name)?;
+        let resource = self.exchange_named(name);
+        self.authorize(Access::Configure, resource)?;
+        if let Some(Exchange { spec: current, .. }) = self.vhost.exchanges.get(name) {
             resource.check_same("type", spec.kind, current.kind)?;
             resource.check_same("durable", spec.durable, current.durable)?;
             resource.check_same("auto_delete", spec.auto_delete, current.auto_delete)?;
@@ -80,29 +130,49 @@ impl Topology {
             return Ok(None);
         }
         resource.check_prefix()?;
+        check_length("an exchange's name", name)?;
         spec.check(resource)?;
-        let id = spec.needs_id().then(|| self.next_queue_id());
+        self.authorize_overflow(
+            resource,
+            arguments::exchange::alternate(spec.arguments.view()).as_deref(),
+        )?;
+        let id = spec.needs_id().then(|| self.topology.next_queue_id());
         Ok(Some(Command::DeclareExchange {
-            vhost: vhost.name.clone(),
+            vhost: self.vhost.name.clone(),
             name: name.into(),
             id,
             spec,
         }))
     }
 
-    /// `server_named` says that the broker chose `name`.
-    pub fn check_declare_queue(
-        &self,
-        vhost: &Vhost,
-        name: &str,
-        server_named: bool,
-        spec: QueueSpec,
-    ) -> Checked {
-        let resource = Resource::queue(&vhost.name, name);
+    pub fn delete_exchange(self, name: &str, if_unused: bool) -> Checked {
+        let name = &*cleaned(name);
+        check_not_default(name)?;
+        let resource = self.exchange_named(name);
+        if resource.check_prefix().is_err() {
+            return Err(RefusalKind::AccessRefused
+                .because(format_args!("deletion of system {resource} not allowed")));
+        }
+        self.authorize(Access::Configure, resource)?;
+        match self.vhost.exchanges.get(name) {
+            Some(exchange) if if_unused && !exchange.bindings.is_empty() => Err(resource.in_use()),
+            Some(_) => Ok(Some(Command::DeleteExchange {
+                vhost: self.vhost.name.clone(),
+                name: name.into(),
+            })),
+            None => Ok(None),
+        }
+    }
+
+    /// `name` must be [`cleaned`]; `server_named` says that the broker chose it.
+    pub fn declare_queue(self, name: &str, server_named: bool, mut spec: QueueSpec) -> Checked {
+        let (resource, vhost) = (self.queue_named(name), self.vhost);
         if !server_named {
             resource.check_prefix()?;
         }
-        if let Some(QueueEntry { spec: current, .. }) = self.find_queue(vhost, name) {
+        self.authorize(Access::Configure, resource)?;
+        if let Some(entry) = self.topology.find_queue(vhost, name) {
+            let current = &entry.spec;
             if spec.exclusive_to != current.exclusive_to {
                 return Err(resource.locked());
             }
@@ -115,61 +185,95 @@ impl Topology {
             )?;
             return Ok(None);
         }
+        check_length("a queue's name", name)?;
+        spec.apply_default_type(vhost.spec.default_queue_type.as_deref());
         arguments::queue::check(resource, &spec)?;
-        let id = self.next_queue_id();
+        self.authorize_overflow(resource, spec.dead_letter_exchange())?;
+        if let Some(limit) = vhost.spec.limits.reached(LimitKind::Queues, vhost.queues.len()) {
+            return Err(RefusalKind::PreconditionFailed.because(format_args!(
+                "cannot declare queue '{name}': queue limit in vhost '{}' ({limit}) is reached",
+                vhost.name
+            )));
+        }
+        let id = self.topology.next_queue_id();
         Ok(Some(Command::DeclareQueue { vhost: vhost.name.clone(), name: name.into(), id, spec }))
     }
 
-    /// `destination` finds the other end, once the source is known to exist.
-    pub fn check_bind(
-        &self,
-        vhost: &Vhost,
-        source: &str,
-        destination: impl FnOnce() -> Result<Destination, Refusal>,
-        key: &str,
-        arguments: TableRef<'_>,
-    ) -> Checked {
-        let exchange = vhost.exchange(source)?;
-        let binding = Binding::new(destination()?, key, arguments);
+    /// Returns the source's name, and the destination if it exists.
+    fn ends<'r>(
+        self,
+        BindingRequest { source, to, key, .. }: BindingRequest<'r>,
+    ) -> Result<(Cow<'r, str>, Result<Destination, Refusal>), Refusal> {
+        let (source, Binder::Queue(name) | Binder::Exchange(name)) = (cleaned(source), to);
+        let name = &*cleaned(name);
+        let (resource, destination) = match to {
+            Binder::Queue(_) => (
+                self.queue_named(name),
+                self.vhost.queues.get(name).map(|&id| Destination::Queue(id)),
+            ),
+            Binder::Exchange(_) => {
+                check_not_default(name)?;
+                let exists = self.vhost.exchanges.contains_key(name);
+                (self.exchange_named(name), exists.then(|| Destination::Exchange(name.into())))
+            }
+        };
+        self.authorize(Access::Write, resource)?;
+        check_not_default(&source)?;
+        self.authorize(Access::Read, self.exchange_named(&source))?;
+        self.vhost.authorize_topic(self.who, Access::Read, &source, key)?;
+        Ok((source, destination.ok_or_else(|| resource.not_found())))
+    }
+
+    fn binding(self, destination: Destination, request: BindingRequest<'_>) -> Binding {
+        Binding {
+            destination,
+            key: request.key.into(),
+            arguments: Table::sorted(request.arguments),
+        }
+    }
+
+    fn check_unlocked(self, destination: &Destination) -> Result<(), Refusal> {
+        let Destination::Queue(id) = destination else { return Ok(()) };
+        self.topology.queue(*id).map(|entry| self.unlocked(entry)).transpose().map(drop)
+    }
+
+    pub fn bind(self, request: BindingRequest<'_>) -> Checked {
+        let (source, destination) = self.ends(request)?;
+        let exchange = self.exchange(&source, Some(Access::Read))?;
+        let binding = self.binding(destination?, request);
+        self.check_unlocked(&binding.destination)?;
+        check_length("a binding's key", request.key)?;
         match exchange.spec.routes_as()? {
-            ExchangeKind::Headers => _ = headers::Mode::of(arguments)?,
-            ExchangeKind::ConsistentHash => _ = spread::weight(key)?,
+            ExchangeKind::Headers => _ = headers::Mode::of(request.arguments)?,
+            ExchangeKind::ConsistentHash => _ = spread::weight(request.key)?,
             ExchangeKind::LocalRandom => spread::check_local(&binding)?,
             _ => {}
         }
-        if exchange.bindings.contains(&binding) {
-            return Ok(None);
-        }
-        Ok(Some(Command::Bind { vhost: vhost.name.clone(), source: source.into(), binding }))
-    }
-
-    pub fn check_unbind(
-        &self,
-        vhost: &Vhost,
-        source: &str,
-        destination: Option<Destination>,
-        key: &str,
-        arguments: TableRef<'_>,
-    ) -> Checked {
-        check_not_default(source)?;
-        if let Some(Destination::Exchange(name)) = &destination {
-            check_not_default(name)?;
-        }
-        let binding = destination.map(|destination| Binding::new(destination, key, arguments));
-        let exists = |binding: &_| {
-            vhost.exchanges.get(source).is_some_and(|exchange| exchange.bindings.contains(binding))
-        };
-        Ok(binding.filter(exists).map(|binding| Command::Unbind {
-            vhost: vhost.name.clone(),
-            source: source.into(),
+        let is_new = !exchange.bindings.contains(&binding);
+        Ok(is_new.then(|| Command::Bind {
+            vhost: self.vhost.name.clone(),
+            source: exchange.name.clone(),
             binding,
         }))
     }
-}
 
-impl Binding {
-    fn new(destination: Destination, key: &str, arguments: TableRef<'_>) -> Self {
-        Self { destination, key: key.into(), arguments: leveret_message::Table::sorted(arguments) }
+    pub fn unbind(self, request: BindingRequest<'_>) -> Checked {
+        let (source, destination) = self.ends(request)?;
+        let Some((exchange, destination)) =
+            self.vhost.exchanges.get(&*source).zip(destination.ok())
+        else {
+            return Ok(None);
+        };
+        let binding = self.binding(destination, request);
+        if !exchange.bindings.contains(&binding) {
+            return Ok(None);
+        }
+        self.check_unlocked(&binding.destination)?;
+        Ok(Some(Command::Unbind {
+            vhost: self.vhost.name.clone(),
+            source: exchange.name.clone(),
+            binding,
+        }))
     }
 }
 

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use leveret_message::Table;
 use serde::{Deserialize, Serialize};
 
-use crate::{QueueId, Refusal, RefusalKind};
+use crate::{
+    Account, GlobalParameter, Permissions, Policy, PolicyKind, QueueId, Refusal, RefusalKind,
+    TopicPermissions, VhostSpec,
+};
 
 pub type Name = Arc<str>;
 
@@ -14,10 +17,12 @@ pub type Name = Arc<str>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Owner(pub u64);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// One named `Set…` removes what it is given no value for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
-    AddVhost {
+    PutVhost {
         name: Name,
+        spec: VhostSpec,
     },
     /// Queues keep a delayed exchange's messages, and a deduplicating one's keys, under its `id`.
     DeclareExchange {
@@ -49,13 +54,51 @@ pub enum Command {
         source: Name,
         binding: Binding,
     },
+    DeleteVhost {
+        name: Name,
+    },
+    SetUser {
+        name: Name,
+        account: Option<Account>,
+    },
+    SetPermissions {
+        vhost: Name,
+        user: Name,
+        permissions: Option<Permissions>,
+    },
+    SetTopicPermissions {
+        vhost: Name,
+        user: Name,
+        exchange: Name,
+        permissions: Option<TopicPermissions>,
+    },
+    SetPolicy {
+        vhost: Name,
+        kind: PolicyKind,
+        name: Name,
+        policy: Option<Arc<Policy>>,
+    },
+    SetGlobalParameter {
+        name: Name,
+        value: Option<GlobalParameter>,
+    },
+    Pause {
+        id: QueueId,
+        paused: bool,
+    },
 }
 
 impl Command {
+    /// Whether a client or a policymaker could use it to fill the memory.
     pub fn adds(&self) -> bool {
-        !matches!(
+        matches!(
             self,
-            Self::DeleteExchange { .. } | Self::DeleteQueue { .. } | Self::Unbind { .. }
+            Self::DeclareExchange { .. }
+                | Self::DeclareQueue { .. }
+                | Self::Bind { .. }
+                | Self::PutVhost { .. }
+                | Self::SetPolicy { policy: Some(_), .. }
+                | Self::SetGlobalParameter { value: Some(_), .. }
         )
     }
 }
@@ -75,7 +118,7 @@ pub enum ExchangeKind {
 }
 
 impl ExchangeKind {
-    const ALL: [Self; 10] = [
+    pub const ALL: [Self; 10] = [
         Self::Direct,
         Self::Fanout,
         Self::Topic,
@@ -88,7 +131,7 @@ impl ExchangeKind {
         Self::Deduplication,
     ];
 
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Direct => "direct",
             Self::Fanout => "fanout",

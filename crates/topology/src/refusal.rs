@@ -26,6 +26,16 @@ pub struct Refusal {
     pub text: String,
 }
 
+/// AMQP cannot carry a longer name or key, so no other interface may make one.
+pub(crate) fn check_length(what: &str, name: &str) -> Result<(), Refusal> {
+    if name.len() > 255 {
+        return Err(
+            RefusalKind::PreconditionFailed.because(format_args!("{what} is over 255 bytes long"))
+        );
+    }
+    Ok(())
+}
+
 /// A queue or exchange as a refusal names it.
 #[derive(Clone, Copy, Debug)]
 pub struct Resource<'a> {
@@ -41,6 +51,15 @@ impl<'a> Resource<'a> {
 
     pub fn exchange(vhost: &'a str, name: &'a str) -> Self {
         Self { kind: "exchange", name, vhost }
+    }
+
+    pub fn name(self) -> &'a str {
+        self.name
+    }
+
+    pub(crate) fn as_permissions_name_it(self) -> Self {
+        let is_default = self.kind == "exchange" && self.name.is_empty();
+        if is_default { Self { name: "amq.default", ..self } } else { self }
     }
 
     pub fn not_found(self) -> Refusal {

@@ -1,15 +1,17 @@
 //! The state, and how commands change it. Applying never fails, so a stored command means the same
 //! to every later version, whatever its checks refuse.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use leveret_message::Table;
-use leveret_queue::Filter;
 
-use crate::routing::Bindings;
+use crate::snapshot::encode;
+use crate::vhost::{OBJECT_WEIGHT, weight};
 use crate::{
-    Binding, Command, Destination, ExchangeKind, ExchangeSpec, Name, QueueId, QueueSpec, Resource,
+    Account, Command, Destination, ExchangeKind, ExchangeSpec, GlobalParameter, Name, Policy,
+    PolicyKind, QueueId, QueueSpec, Resource, Vhost,
 };
 
 /// Name, type and whether it is internal.
@@ -22,46 +24,35 @@ const BUILT_IN: [(&str, ExchangeKind, bool); 6] = [
     ("amq.rabbitmq.trace", ExchangeKind::Topic, true),
 ];
 
-/// Roughly the memory of a queue, exchange or binding, without its arguments and key.
-const OBJECT_WEIGHT: usize = 512;
-
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Topology {
     /// How many commands have been applied.
-    version: u64,
-    last_queue_id: u64,
+    pub(crate) version: u64,
+    pub(crate) last_queue_id: u64,
+    pub users: BTreeMap<Name, Account>,
+    pub global_parameters: BTreeMap<Name, GlobalParameter>,
     vhosts: HashMap<Name, Vhost>,
-    queues: HashMap<QueueId, QueueEntry>,
+    queues: HashMap<QueueId, Arc<QueueEntry>>,
     /// The exchanges that have an id.
     numbered: HashMap<QueueId, ExchangeRef>,
-    /// Those that were deleted since [`Self::take_ended`].
-    ended: Vec<QueueId>,
+    effects: Vec<Effect>,
     weight: usize,
 }
 
-#[derive(Debug, Default)]
-pub struct Vhost {
-    pub(crate) name: Name,
-    pub(crate) exchanges: HashMap<Name, Exchange>,
-    pub(crate) queues: HashMap<Name, QueueId>,
-    /// Each destination with each exchange that is bound to it.
-    sources: BTreeSet<(Destination, Name)>,
-    /// The queues that need a time of arrival, and those that may refuse a message.
-    pub(crate) timing: HashSet<QueueId>,
-    pub(crate) refusing: HashSet<QueueId>,
-    /// The ids of exchanges that the current command has deleted.
-    ended: Vec<QueueId>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Exchange {
-    pub spec: ExchangeSpec,
-    pub alternate: Option<Name>,
-    pub bindings: Bindings,
-    id: Option<QueueId>,
-    /// The queue that holds its delayed messages.
-    pub holder: Option<QueueId>,
-    pub filter: Option<Filter>,
+/// What running queues and clients must be told of.
+#[derive(Clone, Debug)]
+pub enum Effect {
+    /// A queue, or an exchange with an id.
+    Began(QueueId),
+    QueueChanged(QueueId),
+    QueueEnded(QueueId),
+    ExchangeEnded(QueueId),
+    RightsChanged {
+        vhost: Name,
+        user: Name,
+    },
+    UserEnded(Name),
+    VhostEnded(Name),
 }
 
 /// An exchange that has an id.
@@ -79,11 +70,20 @@ pub struct QueueEntry {
     pub vhost: Name,
     pub name: Name,
     pub spec: QueueSpec,
+    /// By [`PolicyKind`].
+    pub policies: [Option<Arc<Policy>>; 2],
+    pub paused: bool,
 }
 
-fn weight(arguments: &Table, key: &str) -> usize {
-    // Each word of a topic key may be a node of the trie.
-    OBJECT_WEIGHT + arguments.view().as_bytes().len() + key.split('.').count() * OBJECT_WEIGHT / 4
+fn set<T>(map: &mut BTreeMap<Name, T>, name: Name, value: Option<T>) -> Option<T> {
+    match value {
+        Some(value) => map.insert(name, value),
+        None => map.remove(&name),
+    }
+}
+
+fn stored_weight(value: Option<&impl serde::Serialize>) -> usize {
+    value.map_or(0, |value| OBJECT_WEIGHT + encode(value).len())
 }
 
 impl Topology {
@@ -104,11 +104,23 @@ impl Topology {
         self.vhosts.get(name)
     }
 
-    pub fn queue(&self, id: QueueId) -> Option<&QueueEntry> {
+    pub fn vhosts(&self) -> impl Iterator<Item = &Vhost> {
+        self.vhosts.values()
+    }
+
+    pub fn user(&self, name: &str) -> Option<&Account> {
+        self.users.get(name)
+    }
+
+    pub fn queues_in<'a>(&'a self, vhost: &'a Vhost) -> impl Iterator<Item = &'a Arc<QueueEntry>> {
+        vhost.queues.values().filter_map(|&id| self.queue(id))
+    }
+
+    pub fn queue(&self, id: QueueId) -> Option<&Arc<QueueEntry>> {
         self.queues.get(&id)
     }
 
-    pub fn queues(&self) -> impl Iterator<Item = &QueueEntry> {
+    pub fn queues(&self) -> impl Iterator<Item = &Arc<QueueEntry>> {
         self.queues.values()
     }
 
@@ -119,7 +131,7 @@ impl Topology {
     /// Names a queue or exchange for the log.
     pub fn describe(&self, id: QueueId) -> String {
         let exchange = self.exchange_with_id(id).map(|it| Resource::exchange(&it.vhost, &it.name));
-        let resource = self.queue(id).map(QueueEntry::resource).or(exchange);
+        let resource = self.queue(id).map(|entry| entry.resource()).or(exchange);
         resource.map_or_else(|| "a deleted queue".into(), |resource| resource.to_string())
     }
 
@@ -129,72 +141,18 @@ impl Topology {
         self.queues.keys().chain(delayed.map(|(id, _)| id)).copied()
     }
 
-    /// The ids of the exchanges that have been deleted since the last call.
-    pub fn take_ended(&mut self) -> Vec<QueueId> {
-        std::mem::take(&mut self.ended)
-    }
-
-    /// Applies `command`, and returns the record that [`Self::replay`] takes.
-    pub fn apply(&mut self, command: Command) -> Vec<u8> {
-        self.version += 1;
-        let record = encode(&(self.version, &command));
-        self.change(command);
-        record
-    }
-
-    /// Applies a stored command, unless the snapshot held it already.
-    pub fn replay(&mut self, record: &[u8]) -> Result<(), postcard::Error> {
-        let (version, command) = postcard::from_bytes(record)?;
-        if version > self.version {
-            self.version = version;
-            self.change(command);
-        }
-        Ok(())
-    }
-
-    pub fn snapshot(&self) -> Vec<u8> {
-        let mut commands =
-            Vec::from_iter(self.vhosts.keys().map(|name| Command::AddVhost { name: name.clone() }));
-        commands.extend(self.queues().cloned().map(|QueueEntry { id, vhost, name, spec }| {
-            Command::DeclareQueue { vhost, name, id, spec }
-        }));
-        let exchanges = || {
-            let vhosts = self.vhosts.iter();
-            vhosts.flat_map(|(vhost, contents)| {
-                contents.exchanges.iter().map(move |entry| (vhost, entry))
-            })
-        };
-        commands.extend(exchanges().map(|(vhost, (name, exchange))| Command::DeclareExchange {
-            vhost: vhost.clone(),
-            name: name.clone(),
-            id: exchange.id,
-            spec: exchange.spec.clone(),
-        }));
-        for (vhost, (source, exchange)) in exchanges() {
-            let bind =
-                |binding| Command::Bind { vhost: vhost.clone(), source: source.clone(), binding };
-            commands.extend(exchange.bindings.iter().cloned().map(bind));
-        }
-        encode(&(self.version, self.last_queue_id, commands))
-    }
-
-    /// `history` is a snapshot followed by records, or empty.
-    pub fn restore(history: &[Vec<u8>]) -> Result<Self, postcard::Error> {
-        let Some((snapshot, records)) = history.split_first() else { return Ok(Self::default()) };
-        let (version, last_queue_id, commands): (_, _, Vec<Command>) =
-            postcard::from_bytes(snapshot)?;
-        let mut topology = Self { version, last_queue_id, ..Self::default() };
-        commands.into_iter().for_each(|command| _ = topology.change(command));
-        records.iter().try_for_each(|record| topology.replay(record))?;
-        Ok(topology)
+    /// Those since the last call.
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
     }
 
     /// `None` if the command names something that is missing, which only a repair can cause.
-    fn change(&mut self, command: Command) -> Option<()> {
+    pub(crate) fn change(&mut self, command: Command) -> Option<()> {
         match command {
-            Command::AddVhost { name } => {
+            Command::PutVhost { name, spec } => {
                 let vhost =
                     self.vhosts.entry(name.clone()).or_insert(Vhost { name, ..Vhost::default() });
+                vhost.spec = spec;
                 for (name, kind, internal) in BUILT_IN {
                     let arguments = Table::default();
                     let spec = ExchangeSpec {
@@ -207,11 +165,13 @@ impl Topology {
                     self.weight += vhost.add_exchange(name.into(), None, spec);
                 }
             }
+            Command::DeleteVhost { name } => self.delete_vhost(name)?,
             Command::DeclareExchange { vhost, name, id, spec } => {
                 self.last_queue_id = self.last_queue_id.max(id.map_or(0, |id| id.0));
                 let is_delayed = spec.kind == ExchangeKind::Delayed;
                 self.weight += self.vhosts.get_mut(&vhost)?.add_exchange(name.clone(), id, spec);
                 self.numbered.extend(id.map(|id| (id, ExchangeRef { vhost, name, is_delayed })));
+                self.effects.extend(id.map(Effect::Began));
             }
             Command::DeleteExchange { vhost, name } => {
                 self.weight -= self.vhosts.get_mut(&vhost)?.remove(Destination::Exchange(name));
@@ -222,13 +182,14 @@ impl Topology {
                 if let Some(&namesake) = self.vhosts.get(&vhost)?.queues.get(&name) {
                     self.change(Command::DeleteQueue { id: namesake });
                 }
-                let entry = QueueEntry { id, vhost, name, spec };
-                let (vhost, rules) = (self.vhosts.get_mut(&entry.vhost)?, entry.rules());
+                let mut entry =
+                    QueueEntry { id, vhost, name, spec, policies: [None, None], paused: false };
+                let vhost = self.vhosts.get_mut(&entry.vhost)?;
                 vhost.queues.insert(entry.name.clone(), id);
-                vhost.timing.extend(rules.needs_arrival().then_some(id));
-                vhost.refusing.extend(rules.may_refuse().then_some(id));
+                vhost.govern(&mut entry);
                 self.weight += weight(&entry.spec.arguments, "");
-                self.queues.insert(id, entry);
+                self.queues.insert(id, Arc::new(entry));
+                self.effects.push(Effect::Began(id));
             }
             Command::DeleteQueue { id } => {
                 let entry = self.queues.remove(&id)?;
@@ -238,6 +199,7 @@ impl Topology {
                 vhost.refusing.remove(&id);
                 self.weight -=
                     weight(&entry.spec.arguments, "") + vhost.remove(Destination::Queue(id));
+                self.effects.push(Effect::QueueEnded(id));
                 self.note_ended(&entry.vhost);
             }
             Command::Bind { vhost, source, binding } => {
@@ -259,86 +221,93 @@ impl Topology {
                 self.weight -= unused.pop().map_or(0, |exchange| vhost.remove(exchange));
                 self.note_ended(&name);
             }
+            Command::Pause { id, paused } => {
+                Arc::make_mut(self.queues.get_mut(&id)?).paused = paused;
+                self.effects.push(Effect::QueueChanged(id));
+            }
+            Command::SetUser { name, account } => {
+                if account.is_none() {
+                    for vhost in self.vhosts.values_mut() {
+                        vhost.permissions.remove(&name);
+                        vhost.topic_permissions.remove(&name);
+                    }
+                    self.effects.push(Effect::UserEnded(name.clone()));
+                }
+                set(&mut self.users, name, account);
+            }
+            Command::SetPermissions { vhost, user, permissions } => {
+                set(&mut self.vhosts.get_mut(&vhost)?.permissions, user.clone(), permissions)?;
+                self.effects.push(Effect::RightsChanged { vhost, user });
+            }
+            Command::SetTopicPermissions { vhost, user, exchange, permissions } => {
+                let compiled = permissions.as_ref().map(|each| each.compile(&vhost, &user));
+                let grants =
+                    self.vhosts.get_mut(&vhost)?.topic_permissions.entry(user).or_default();
+                set(grants, exchange, permissions.zip(compiled));
+            }
+            Command::SetPolicy { vhost, kind, name, policy } => {
+                self.set_policy(&vhost, kind, name, policy)?
+            }
+            Command::SetGlobalParameter { name, value } => {
+                self.weight += stored_weight(value.as_ref());
+                self.weight -=
+                    stored_weight(set(&mut self.global_parameters, name, value).as_ref());
+            }
         }
         Some(())
+    }
+
+    fn set_policy(
+        &mut self,
+        vhost: &str,
+        kind: PolicyKind,
+        name: Name,
+        policy: Option<Arc<Policy>>,
+    ) -> Option<()> {
+        let vhost = self.vhosts.get_mut(vhost)?;
+        let policies = &mut vhost.policies[kind as usize];
+        self.weight += stored_weight(policy.as_ref());
+        self.weight -=
+            stored_weight(set(&mut policies.by_name, name.clone(), policy.clone()).as_ref());
+        policies.rank();
+        // Only what it had, or now matches, can change.
+        let concerns = |object: &str, current: &Option<Arc<Policy>>| {
+            current.as_ref().is_some_and(|current| current.name == name)
+                || policy.as_ref().is_some_and(|policy| policy.pattern.matches(object))
+        };
+        for exchange in vhost.exchanges.values_mut() {
+            if kind == PolicyKind::Ordinary && concerns(&exchange.name, &exchange.policy) {
+                exchange.follow(policies);
+            }
+        }
+        for id in Vec::from_iter(vhost.queues.values().copied()) {
+            let entry = self.queues.get_mut(&id)?;
+            if concerns(&entry.name, &entry.policies[kind as usize]) {
+                vhost.govern(Arc::make_mut(entry));
+                self.effects.push(Effect::QueueChanged(id));
+            }
+        }
+        Some(())
+    }
+
+    fn delete_vhost(&mut self, name: Name) -> Option<()> {
+        let vhost = self.vhosts.get(&name)?;
+        let policies = vhost.policies.iter().flat_map(|policies| policies.by_name.values());
+        self.weight -= policies.map(|policy| stored_weight(Some(policy))).sum::<usize>();
+        let exchanges = vhost.exchanges.keys().cloned();
+        let exchanges = exchanges
+            .map(|exchange| Command::DeleteExchange { vhost: name.clone(), name: exchange });
+        let queues = vhost.queues.values().map(|&id| Command::DeleteQueue { id });
+        let contents = Vec::from_iter(exchanges.chain(queues));
+        self.effects.push(Effect::VhostEnded(name.clone()));
+        contents.into_iter().for_each(|command| _ = self.change(command));
+        self.vhosts.remove(&name).map(drop)
     }
 
     fn note_ended(&mut self, vhost: &str) {
         for id in self.vhosts.get_mut(vhost).into_iter().flat_map(|vhost| vhost.ended.drain(..)) {
             self.numbered.remove(&id);
-            self.ended.push(id);
+            self.effects.push(Effect::ExchangeEnded(id));
         }
     }
-}
-
-/// Each method returns the weight that it added or removed.
-impl Vhost {
-    fn add_exchange(&mut self, name: Name, id: Option<QueueId>, spec: ExchangeSpec) -> usize {
-        if self.exchanges.contains_key(&name) {
-            return 0;
-        }
-        let added = weight(&spec.arguments, "");
-        let exchange = Exchange {
-            alternate: spec.alternate(),
-            bindings: Bindings::new(&spec),
-            id,
-            holder: id.filter(|_| spec.kind == ExchangeKind::Delayed),
-            filter: id.and_then(|id| spec.filter(id)),
-            spec,
-        };
-        self.exchanges.insert(name, exchange);
-        added
-    }
-
-    /// Adds `source` to `unused` if it is auto-delete and this was its last binding.
-    fn unbind(&mut self, source: &Name, binding: &Binding, unused: &mut Vec<Destination>) -> usize {
-        let Some(exchange) = self.exchanges.get_mut(source) else { return 0 };
-        if !exchange.bindings.remove(binding) {
-            return 0;
-        }
-        if exchange.bindings.to(&binding.destination).next().is_none() {
-            self.sources.remove(&(binding.destination.clone(), source.clone()));
-        }
-        if exchange.spec.auto_delete && exchange.bindings.is_empty() {
-            unused.push(Destination::Exchange(source.clone()));
-        }
-        weight(&binding.arguments, &binding.key)
-    }
-
-    /// Removes the bindings to `first`, the exchange itself if it is one, and in turn every
-    /// auto-delete exchange that this leaves without bindings.
-    fn remove(&mut self, first: Destination) -> usize {
-        let (mut doomed, mut removed) = (vec![first], 0);
-        while let Some(destination) = doomed.pop() {
-            if let Destination::Exchange(name) = &destination
-                && let Some(exchange) = self.exchanges.remove(name)
-            {
-                removed += weight(&exchange.spec.arguments, "");
-                self.ended.extend(exchange.id);
-                for binding in exchange.bindings.iter() {
-                    self.sources.remove(&(binding.destination.clone(), name.clone()));
-                    removed += weight(&binding.arguments, &binding.key);
-                }
-            }
-            let sources = self.sources.range((destination.clone(), Name::default())..);
-            let bindings: Vec<_> = sources
-                .take_while(|(bound, _)| *bound == destination)
-                .filter_map(|(_, source)| Some((source, self.exchanges.get(source)?)))
-                .flat_map(|(source, exchange)| {
-                    exchange
-                        .bindings
-                        .to(&destination)
-                        .map(|binding| (source.clone(), binding.clone()))
-                })
-                .collect();
-            for (source, binding) in bindings {
-                removed += self.unbind(&source, &binding, &mut doomed);
-            }
-        }
-        removed
-    }
-}
-
-fn encode(value: &impl serde::Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("plain data always serialises into a vector")
 }

@@ -12,6 +12,13 @@ use tempfile::{NamedTempFile, TempDir};
 use super::{Client, DEADLINE, Login};
 
 pub const ANY_PORT: &str = "listeners.tcp.1 = 127.0.0.1:0";
+/// After every configuration, so that line numbers stay and no test takes a well-known port.
+const ANY_HTTP_PORTS: [&str; 4] = [
+    "management.tcp.ip = 127.0.0.1",
+    "management.tcp.port = 0",
+    "prometheus.tcp.ip = 127.0.0.1",
+    "prometheus.tcp.port = 0",
+];
 
 /// One run of `leveret serve`, killed on drop.
 pub struct Process {
@@ -24,7 +31,7 @@ pub struct Process {
 impl Process {
     pub fn spawn(config_text: &str, data_dir: &Path) -> Self {
         let config = NamedTempFile::with_suffix(".conf").unwrap();
-        fs::write(&config, config_text).unwrap();
+        fs::write(&config, format!("{config_text}\n{}", ANY_HTTP_PORTS.join("\n"))).unwrap();
         let stderr = NamedTempFile::new().unwrap();
         let mut child = Command::new(env!("CARGO_BIN_EXE_leveret"))
             .args(["serve", "--config"])

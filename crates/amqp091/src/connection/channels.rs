@@ -1,7 +1,7 @@
 //! Opening and closing channels, and choosing their mode.
 
-use leveret_amqp091_codec::Method;
-use leveret_broker::Outcome;
+use leveret_amqp091_codec::{Method, MethodId};
+use leveret_broker::{ChannelMeter, Outcome};
 
 use super::{Connection, Exit, Handled, Need, not_open, open, unimplemented};
 use crate::Output;
@@ -25,7 +25,10 @@ impl Connection {
                         "number of channels opened ({count}) has reached the negotiated channel_max ({max})"
                     )));
                 }
-                self.channels.insert(number, Box::default());
+                let meter = self.client.open_channel(number);
+                let meter =
+                    meter.map_err(|refusal| Fault::from(refusal).during(MethodId::default()))?;
+                self.channels.insert(number, Channel::new(meter));
                 output.method(number, Method::ChannelOpenOk);
             }
             (_, false) => return Err(not_open()),
@@ -43,13 +46,13 @@ impl Connection {
         method: &Method<'_>,
         output: &mut Output,
     ) -> Handled {
-        let mode = &mut open(&mut self.channels, number)?.mode;
+        let Channel { mode, meter, .. } = open(&mut self.channels, number)?;
         let refuse = |text| Err(Code::PreconditionFailed.because(text));
         let answer = match (*method, &*mode) {
             (Method::ChannelOpen, _) => return Err(second_open()),
             (Method::ChannelClose { .. }, _) => match self.close_channel(number, true) {
-                0 => Method::ChannelCloseOk,
-                consumers => return Ok(Some(Need::Ends(consumers))),
+                None | Some((0, _)) => Method::ChannelCloseOk,
+                Some((consumers, _)) => return Ok(Some(Need::Ends(consumers))),
             },
             (Method::ChannelFlow { active: true }, _) => Method::ChannelFlowOk { active: true },
             (Method::ChannelFlow { active: false }, _) => {
@@ -62,6 +65,7 @@ impl Connection {
             (Method::ConfirmSelect { no_wait }, current) => {
                 if matches!(current, Mode::Plain) {
                     *mode = Mode::Confirm { published: 0 };
+                    meter.begin_confirms();
                 }
                 if no_wait {
                     return Ok(None);
@@ -74,6 +78,7 @@ impl Connection {
             (Method::TxSelect, Mode::Transactional(_)) => Method::TxSelectOk,
             (Method::TxSelect, Mode::Plain) => {
                 *mode = Mode::Transactional(Box::default());
+                meter.transactional.set(1);
                 Method::TxSelectOk
             }
             (Method::TxCommit, _) => return self.end_transaction(number, true, output),
@@ -100,14 +105,15 @@ impl Connection {
 
     pub(super) fn close_with(&mut self, number: u16, fault: &Fault, output: &mut Output) {
         tracing::debug!(peer = %self.peer, channel = number, reason = ?fault.to_string(), "closing a channel");
-        self.close_channel(number, false);
-        self.channels.insert(number, Box::new(Channel { closing: true, ..Channel::default() }));
+        if let Some((_, meter)) = self.close_channel(number, false) {
+            self.channels.entry(number).or_insert(Channel::new(meter)).closing = true;
+        }
         fault.write(number, &mut output.frames);
     }
 
-    /// Returns how many of its consumers have yet to end.
-    fn close_channel(&mut self, number: u16, awaited: bool) -> usize {
-        let Some(channel) = self.channels.remove(&number) else { return 0 };
+    /// Returns how many of its consumers have yet to end, and its meter.
+    fn close_channel(&mut self, number: u16, awaited: bool) -> Option<(usize, ChannelMeter)> {
+        let channel = self.channels.remove(&number)?;
         self.confirms.forget_channel(number);
         _ = self.client.count_buffered(channel.buffered, 0);
         if let Some(address) = &channel.reply_address {
@@ -121,18 +127,19 @@ impl Connection {
                 ending += 1;
             }
         }
-        self.release(*channel);
-        ending
+        Some((ending, self.release(*channel)))
     }
 
     /// Requeues all that the channel holds.
-    pub(super) fn release(&mut self, mut channel: Channel) {
+    pub(super) fn release(&mut self, mut channel: Channel) -> ChannelMeter {
         if let Mode::Transactional(uncommitted) = channel.mode {
             uncommitted.transaction.roll_back(&mut channel.unsettled);
         }
         for held in channel.unsettled.take_all() {
             self.client.settle(held, Outcome::Fail, &mut channel.shared_prefetch);
         }
+        channel.meter.unacknowledged.set(0);
+        channel.meter
     }
 }
 

@@ -2,7 +2,8 @@
 
 use leveret_amqp091_codec::{Method, frame};
 use leveret_broker::{
-    ConsumerId, DIRECT_REPLY_TO, Delivery, Name, QueueId, Source, Terms, random_name,
+    ConsumerId, Count, DIRECT_REPLY_TO, Delivery, Name, QueueId, Source, Subscriber, Terms,
+    random_name,
 };
 use leveret_message::{Run, TableRef};
 
@@ -45,7 +46,9 @@ impl Connection {
                 let limit = (prefetch_count > 0).then_some(prefetch_count);
                 if !global {
                     channel.prefetch = limit.map(u64::from);
+                    channel.meter.prefetch.set(prefetch_count.into());
                 }
+                channel.meter.shared_prefetch.set(if global { prefetch_count.into() } else { 0 });
                 // As in RabbitMQ, a limit per consumer clears the one per channel.
                 channel.shared_prefetch.set(limit.filter(|_| global));
                 self.client.refresh_limit(&mut channel.shared_prefetch);
@@ -91,8 +94,8 @@ impl Connection {
                 }
                 Ok(None)
             }
-            Method::BasicGet { queue, .. } => {
-                self.client.request_get(&channel.queue_name(queue)?)?;
+            Method::BasicGet { queue, no_ack } => {
+                self.client.request_get(&channel.queue_name(queue)?, !no_ack)?;
                 Ok(Some(Need::Reply))
             }
             Method::BasicRecover { requeue } | Method::BasicRecoverAsync { requeue } => {
@@ -146,11 +149,11 @@ impl Connection {
                 exclusive,
                 ..Terms::default()
             };
+            let (tag, limit) =
+                (consumer.tag.clone(), limited.then_some(&mut channel.shared_prefetch));
             self.client.request_consume(
                 queue,
-                terms,
-                arguments,
-                limited.then_some(&mut channel.shared_prefetch),
+                Subscriber { channel: number, tag, terms, arguments, limit },
             )?
         };
         channel.consumers.insert(consumer.tag.clone(), id);
@@ -209,6 +212,7 @@ impl Connection {
         let number = self.consumers.get(&id).and_then(|consumer| consumer.channel);
         if let Some(channel) = number.and_then(|number| self.channels.get_mut(&number)) {
             let first_tag = channel.unsettled.skip(run.count());
+            channel.meter.add(Count::DeliveredWithoutAck, run.count().into());
             self.write_deliveries(id, first_tag, run, false, output);
         }
     }
@@ -222,8 +226,17 @@ impl Connection {
         no_ack: bool,
     ) -> u64 {
         let Some(channel) = self.channels.get_mut(&number) else { return 0 };
+        let kinds =
+            [[Count::Got, Count::GotWithoutAck], [Count::Delivered, Count::DeliveredWithoutAck]];
+        let count = u64::from(delivery.run.count());
+        channel
+            .meter
+            .add(kinds[usize::from(source.consumer.is_some())][usize::from(no_ack)], count);
+        channel.meter.add(Count::Redelivered, if delivery.redelivered { count } else { 0 });
         if !no_ack {
-            return channel.unsettled.add(source, delivery.seqs(), delivery.ack_by);
+            let first_tag = channel.unsettled.add(source, delivery.seqs(), delivery.ack_by);
+            channel.show_unsettled();
+            return first_tag;
         }
         self.client.accept(source, delivery);
         channel.unsettled.skip(delivery.run.count())
@@ -261,6 +274,10 @@ impl Connection {
         output: &mut Output,
     ) {
         let Some((queue, delivery)) = got else {
+            self.channels
+                .get(&number)
+                .into_iter()
+                .for_each(|it| it.meter.add(Count::GotNothing, 1));
             return output.method(number, Method::BasicGetEmpty);
         };
         let delivery_tag =

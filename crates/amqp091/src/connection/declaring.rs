@@ -1,7 +1,7 @@
 //! The `exchange` and `queue` classes.
 
 use leveret_amqp091_codec::Method;
-use leveret_broker::{Binder, ExchangeKind, ExchangeSpec, Reply};
+use leveret_broker::{Binder, BindingRequest, ExchangeKind, ExchangeSpec, Reply};
 
 use super::{Connection, Handled, Need, open, unimplemented};
 use crate::Output;
@@ -48,31 +48,27 @@ impl Connection {
                 no_wait
             }
             Method::ExchangeBind { destination, source, routing_key, no_wait, arguments } => {
-                client.bind(
-                    text(source)?,
-                    Binder::Exchange(text(destination)?),
-                    text(routing_key)?,
-                    arguments,
-                )?;
+                let (source, to, key) =
+                    (text(source)?, Binder::Exchange(text(destination)?), text(routing_key)?);
+                client.bind(BindingRequest { source, to, key, arguments })?;
                 no_wait
             }
             Method::ExchangeUnbind { destination, source, routing_key, no_wait, arguments } => {
-                client.unbind(
-                    text(source)?,
-                    Binder::Exchange(text(destination)?),
-                    text(routing_key)?,
-                    arguments,
-                )?;
+                let (source, to, key) =
+                    (text(source)?, Binder::Exchange(text(destination)?), text(routing_key)?);
+                client.unbind(BindingRequest { source, to, key, arguments })?;
                 no_wait
             }
             Method::QueueBind { queue, exchange, routing_key, no_wait, arguments } => {
                 let (queue, key) = queue_and_key(queue, routing_key)?;
-                client.bind(text(exchange)?, Binder::Queue(&queue), &key, arguments)?;
+                let (source, to, key) = (text(exchange)?, Binder::Queue(&queue), &*key);
+                client.bind(BindingRequest { source, to, key, arguments })?;
                 no_wait
             }
             Method::QueueUnbind { queue, exchange, routing_key, arguments } => {
                 let (queue, key) = queue_and_key(queue, routing_key)?;
-                client.unbind(text(exchange)?, Binder::Queue(&queue), &key, arguments)?;
+                let (source, to, key) = (text(exchange)?, Binder::Queue(&queue), &*key);
+                client.unbind(BindingRequest { source, to, key, arguments })?;
                 false
             }
             Method::QueueDeclare {

@@ -48,11 +48,10 @@ impl Connection {
             Event::Refused(tokens) => self.confirms.refuse(tokens),
             Event::AcksDue => return self.check_acks(output),
             // The flush and the feed that follow act on these.
-            Event::Stored(_) | Event::TryAgain => {}
-            Event::Shutdown => {
-                self.confirms.send(self.client.stored_through(), output);
-                let text = "broker forced connection closure with reason 'shutdown'";
-                return Err(Code::ConnectionForced.outside_method(text).into());
+            Event::Stored(_) | Event::TryAgain | Event::RightsChanged => {}
+            Event::Dismissed(reason) => {
+                self.send_confirms(output);
+                return Err(Code::ConnectionForced.outside_method(reason).into());
             }
         }
         Ok(())

@@ -14,7 +14,7 @@ use std::net::SocketAddr;
 
 use foldhash::HashMap;
 use leveret_amqp091_codec::{Frame, FrameKind, Method, MethodId};
-use leveret_broker::{Client, ConsumerId, Outcome, Serial};
+use leveret_broker::{Client, ConnectionRecord, ConsumerId, Count, Outcome, Serial};
 
 use self::consuming::Consumer;
 use self::publishing::PUBLISH;
@@ -105,6 +105,10 @@ impl Connection {
         }
     }
 
+    pub fn record(&self) -> &ConnectionRecord {
+        self.client.record()
+    }
+
     pub fn preferred_shard(&self) -> Option<usize> {
         self.client.preferred_shard()
     }
@@ -128,8 +132,17 @@ impl Connection {
                 self.client.refresh_limit(&mut channel.shared_prefetch);
             }
         }
-        self.confirms.send(self.client.stored_through(), output);
+        self.send_confirms(output);
         self.answer_commit(output);
+    }
+
+    fn send_confirms(&mut self, output: &mut Output) {
+        self.confirms.send(self.client.stored_through(), output, |number, count| {
+            self.channels
+                .get(&number)
+                .into_iter()
+                .for_each(|channel| channel.meter.add(Count::Confirmed, count));
+        });
     }
 
     fn read_frames(
@@ -271,7 +284,7 @@ impl Drop for Connection {
         // All consumers go first, so that nothing is requeued only to come here again.
         self.consumers.keys().for_each(|&consumer| self.client.cancel(consumer));
         for (_, channel) in std::mem::take(&mut self.channels) {
-            self.release(*channel);
+            drop(self.release(*channel));
         }
     }
 }

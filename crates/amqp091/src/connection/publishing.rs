@@ -2,7 +2,7 @@
 
 use leveret_amqp091_codec::frame::{self, BASIC_CLASS};
 use leveret_amqp091_codec::{ContentHeader, Frame, FrameKind, Method, MethodId};
-use leveret_broker::{Admission, Alarm, Publication, Published};
+use leveret_broker::{Admission, Alarm, Count, Publication, Published};
 use leveret_message::{Message, Properties};
 
 use super::{Connection, not_open, open};
@@ -161,6 +161,10 @@ impl Connection {
         let (properties, reply_address) = (&properties, channel.reply_address.as_ref());
         let publication = Publication { properties, reply_address, transaction, token, following };
         let published = self.client.publish(message, publication)?;
+        channel.meter.add(Count::Published, 1);
+        if matches!(published, Published::Unroutable(_)) {
+            channel.meter.add(if mandatory { Count::Returned } else { Count::Dropped }, 1);
+        }
         if let Published::Unroutable(changed) = published
             && mandatory
         {
@@ -212,6 +216,7 @@ impl Connection {
     #[cold]
     fn set_blocked(&mut self, alarm: Option<Alarm>, output: &mut Output) {
         self.blocked = alarm.is_some();
+        self.client.record().blocked.set(self.blocked.into());
         if let Some(alarm) = alarm {
             tracing::info!(peer = %self.peer, "{alarm}: a publisher is blocked");
         }

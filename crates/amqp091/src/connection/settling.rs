@@ -1,7 +1,7 @@
 //! Acknowledging, rejecting and recovering, and the end of a transaction.
 
 use leveret_amqp091_codec::Method;
-use leveret_broker::Outcome;
+use leveret_broker::{Count, Outcome};
 
 use super::{Connection, Exit, Handled, Need, open};
 use crate::Output;
@@ -17,7 +17,9 @@ impl Connection {
         multiple: bool,
         outcome: Outcome,
     ) -> Handled {
-        let Channel { mode, unsettled, shared_prefetch, .. } = open(&mut self.channels, number)?;
+        let Channel { mode, unsettled, shared_prefetch, meter, .. } =
+            open(&mut self.channels, number)?;
+        let before = unsettled.len();
         if !shared_prefetch.is_stale() && self.stale_limits.last() != Some(&number) {
             self.stale_limits.push(number);
         }
@@ -32,6 +34,10 @@ impl Connection {
                 Code::PreconditionFailed.because(format_args!("unknown delivery tag {tag}"))
             );
         }
+        meter.unacknowledged.set(unsettled.len());
+        if outcome == Outcome::Accept {
+            meter.add(Count::Acknowledged, before - unsettled.len());
+        }
         Ok(None)
     }
 
@@ -43,6 +49,7 @@ impl Connection {
         for held in channel.unsettled.take_all() {
             self.client.settle(held, Outcome::Return, &mut channel.shared_prefetch);
         }
+        channel.show_unsettled();
         self.stale_limits.push(number);
         Ok(())
     }
@@ -87,6 +94,7 @@ impl Connection {
             Some(Need::Stored(self.client.commit(transaction, &mut channel.shared_prefetch)))
         } else {
             transaction.roll_back(&mut channel.unsettled);
+            channel.show_unsettled();
             // Their deadlines may have been passed over meanwhile.
             self.client.watch_acks(0);
             output.method(number, Method::TxRollbackOk);

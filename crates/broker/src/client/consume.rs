@@ -3,15 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use leveret_message::TableRef;
+use leveret_message::{Table, TableRef, Value};
 use leveret_storage::Word;
+use leveret_topology::Access;
 use smallvec::smallvec;
 
 use super::Client;
+use crate::announcements::{BY, text};
 use crate::gate::Gate;
 use crate::mail::{Command, Request, Settlement};
 use crate::{
-    ConsumerId, Delivery, Held, Outcome, QueueId, Refusal, ReplyAddress, Source, Terms, Unsettled,
+    ConsumerId, ConsumerRecord, Delivery, Held, Name, Outcome, QueueId, Refusal, ReplyAddress,
+    Source, Terms, Unsettled,
 };
 
 const UNLIMITED: i64 = i64::MAX / 2;
@@ -19,6 +22,17 @@ const UNLIMITED: i64 = i64::MAX / 2;
 pub(super) struct Subscription {
     queue: QueueId,
     cancelled: bool,
+}
+
+/// What a protocol knows about a consumer.
+pub struct Subscriber<'a> {
+    pub channel: u16,
+    pub tag: Name,
+    /// Its priority is taken from `arguments`.
+    pub terms: Terms,
+    pub arguments: TableRef<'a>,
+    /// The limit that it shares, if it acknowledges.
+    pub limit: Option<&'a mut PrefetchLimit>,
 }
 
 /// A limit on the unsettled messages of several consumers together. It counts them while it is
@@ -51,25 +65,50 @@ impl PrefetchLimit {
 }
 
 impl Client {
-    /// The reply comes before any delivery. `arguments` give the priority.
+    /// The reply comes before any delivery.
     pub fn request_consume(
         &mut self,
         queue: &str,
-        terms: Terms,
-        arguments: TableRef<'_>,
-        limit: Option<&mut PrefetchLimit>,
+        Subscriber { channel, tag, terms, arguments, limit }: Subscriber<'_>,
     ) -> Result<ConsumerId, Refusal> {
-        let (queue, priority) =
-            self.with_queue(queue, |entry| Ok((entry.id, entry.consumer_priority(arguments)?)))?;
-        let terms = Terms { priority, ..terms };
-        let consumer = ConsumerId(self.broker.next_id());
+        let entry = self.find_entry(queue, Some(Access::Read))?;
+        let terms = Terms { priority: entry.consumer_priority(arguments)?, ..terms };
+        let (queue, id, acknowledges) =
+            (entry.id, ConsumerId(self.broker.next_id()), limit.is_some());
         let shared_limit = limit.map(|limit| {
             let room = limit.room();
             limit.gate.get_or_insert_with(|| Arc::new(Gate::new(room))).clone()
         });
-        self.consumers.insert(consumer, Subscription { queue, cancelled: false });
-        self.request(queue, Request::Consume { consumer, terms, shared_limit });
-        Ok(consumer)
+        let (queue_name, arguments) = (entry.name.clone(), arguments.into());
+        let record =
+            ConsumerRecord { id, channel, tag, queue, queue_name, terms, acknowledges, arguments };
+        self.announce_consumer("consumer.created", &record);
+        self.inbox.record.consumers.lock().insert(id, Arc::new(record));
+        self.consumers.insert(id, Subscription { queue, cancelled: false });
+        self.request(queue, Request::Consume { consumer: id, terms, acknowledges, shared_limit });
+        Ok(id)
+    }
+
+    fn announce_consumer(&self, event: &'static str, record: &ConsumerRecord) {
+        self.broker.announce(event, || {
+            Table::from_iter([
+                ("vhost", text(&self.vhost)),
+                ("queue", text(&record.queue_name)),
+                ("consumer_tag", text(&record.tag)),
+                ("ack_required", Value::Bool(record.acknowledges)),
+                ("exclusive", Value::Bool(record.terms.exclusive)),
+                ("prefetch_count", Value::I64(record.terms.prefetch.unwrap_or(0) as i64)),
+                (BY, text(self.user.principal.name())),
+            ])
+        });
+    }
+
+    pub(super) fn cancel_forbidden(&mut self) {
+        for record in self.inbox.record.consumers() {
+            if self.find_entry(&record.queue_name, Some(Access::Read)).is_err() {
+                self.cancel(record.id);
+            }
+        }
     }
 
     /// [`Event::Ended`](crate::Event::Ended) follows the consumer's last delivery, if it began.
@@ -87,6 +126,10 @@ impl Client {
         self.flush();
         if let Some(Subscription { queue, .. }) = self.consumers.remove(&consumer) {
             self.broker.send_to(queue, Command::Retire(queue, consumer));
+            let record = self.inbox.record.consumers.lock().remove(&consumer);
+            record
+                .into_iter()
+                .for_each(|record| self.announce_consumer("consumer.deleted", &record));
         }
     }
 
@@ -114,9 +157,9 @@ impl Client {
         own.and_then(|rules| rules.ack_timeout).or(Some(self.broker.settings.ack_timeout))
     }
 
-    pub fn request_get(&mut self, queue: &str) -> Result<(), Refusal> {
-        let queue = self.with_queue(queue, |entry| Ok(entry.id))?;
-        self.request(queue, Request::Get);
+    pub fn request_get(&mut self, queue: &str, acknowledges: bool) -> Result<(), Refusal> {
+        let queue = self.find_entry(queue, Some(Access::Read))?.id;
+        self.request(queue, Request::Get { acknowledges });
         Ok(())
     }
 
@@ -141,7 +184,7 @@ impl Client {
     /// Settles messages that their receiver does not acknowledge.
     pub fn accept(&mut self, source: Source, delivery: &Delivery) {
         Word::covering(delivery.seqs())
-            .for_each(|word| self.add_settlement(source, word, Outcome::Accept));
+            .for_each(|word| self.add_settlement(source, word, Outcome::Gone));
     }
 
     /// Requeues messages that came for a receiver who has gone.
@@ -152,7 +195,7 @@ impl Client {
     }
 
     #[inline]
-    fn add_settlement(&mut self, source: Source, word: Word, outcome: Outcome) {
+    pub(super) fn add_settlement(&mut self, source: Source, word: Word, outcome: Outcome) {
         match self.settlements.last_mut() {
             Some(last) if last.source == source && last.outcome == outcome => {
                 match last.words.last_mut() {

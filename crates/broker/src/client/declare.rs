@@ -1,17 +1,20 @@
 //! Declaring, binding and deleting. A change is in force when its call returns; the reply that
 //! promises it will survive a crash follows [`Client::request_durability`].
 
-use std::borrow::Cow;
+use std::sync::Arc;
 
 use leveret_message::TableRef;
 use leveret_topology::{
-    Command as Change, Destination, QueueEntry, QueueSpec, Resource, Topology, Vhost,
+    Access, Command as Change, QueueEntry, QueueSpec, Resource, Scope, cleaned,
 };
 
 use super::Client;
 use crate::mail::{Command, Request};
 use crate::router::find_vhost;
-use crate::{ExchangeKind, ExchangeSpec, Name, QueueId, Refusal, RefusalKind, Reply, random_name};
+use crate::{
+    Binder, BindingRequest, Churn, ExchangeSpec, Name, QueueId, Refusal, RefusalKind, Reply,
+    random_name,
+};
 
 /// A queue that was declared or looked up.
 #[derive(Clone, Debug)]
@@ -21,71 +24,54 @@ pub struct QueueRef {
     id: Option<QueueId>,
 }
 
-/// What a binding leads to.
-#[derive(Clone, Copy, Debug)]
-pub enum Binder<'a> {
-    Queue(&'a str),
-    Exchange(&'a str),
-}
-
-/// RabbitMQ removes line breaks from the names that it is asked to declare, bind or delete.
-fn cleaned(name: &str) -> Cow<'_, str> {
-    if name.contains(['\r', '\n']) { name.replace(['\r', '\n'], "").into() } else { name.into() }
-}
-
 impl Client {
-    fn inspect<T>(
+    pub fn inspect<T>(
         &mut self,
-        look: impl FnOnce(&Topology, &Vhost) -> Result<T, Refusal>,
+        look: impl FnOnce(Scope<'_>) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
         self.flush();
-        let topology = &self.broker.definitions.read().topology;
-        look(topology, find_vhost(topology, &self.vhost)?)
+        let (who, client) = (&self.user.principal, self.id);
+        self.broker.inspect(|topology| {
+            look(Scope { topology, vhost: find_vhost(topology, &self.vhost)?, who, client })
+        })
     }
 
-    pub(super) fn with_queue<T>(
+    pub(super) fn find_entry(
         &mut self,
         name: &str,
-        look: impl FnOnce(&QueueEntry) -> Result<T, Refusal>,
-    ) -> Result<T, Refusal> {
-        let client = self.id;
-        self.inspect(|topology, vhost| look(topology.usable_queue(vhost, name, client)?))
+        access: Option<Access>,
+    ) -> Result<Arc<QueueEntry>, Refusal> {
+        self.inspect(|scope| scope.queue(name, access).cloned())
     }
 
     /// `decide` gives the command, if one is needed, and whether what was asked for must survive a
     /// restart. If so the reply waits even when nothing changes: another client's equal request may
     /// not be synced yet.
-    fn change(
+    pub(super) fn change(
         &mut self,
-        decide: impl FnOnce(&Topology, &Vhost) -> Result<(Option<Change>, bool), Refusal>,
+        decide: impl FnOnce(Scope<'_>) -> Result<(Option<Change>, bool), Refusal>,
     ) -> Result<(), Refusal> {
         self.flush();
-        let mut definitions = self.broker.definitions.write();
-        let (change, durable) =
-            decide(&definitions.topology, find_vhost(&definitions.topology, &self.vhost)?)?;
-        if let Some(change) = change {
-            let budget = self.broker.settings.definitions_budget();
-            if change.adds() && definitions.topology.weight() >= budget {
-                return Err(RefusalKind::PreconditionFailed.because(format_args!(
-                    "queues, exchanges and bindings have reached their limit of {budget} bytes"
-                )));
-            }
+        let (who, client) = (&self.user.principal, self.id);
+        let (durable, ticket) = self.broker.edit(who, |editor| {
+            let topology = editor.topology();
+            let (change, durable) =
+                decide(Scope { topology, vhost: find_vhost(topology, &self.vhost)?, who, client })?;
             let owned = match &change {
-                Change::DeclareQueue { id, spec, .. } => spec.exclusive_to.map(|_| *id),
+                Some(Change::DeclareQueue { id, spec, .. }) => spec.exclusive_to.map(|_| *id),
                 _ => None,
             };
-            self.broker.commit(&mut definitions, change);
-            if let Some(id) = owned {
-                let owned = &mut self.exclusive_queues;
-                if owned.len() == owned.capacity() {
-                    owned.retain(|&id| definitions.topology.queue(id).is_some());
-                    owned.reserve(owned.len());
-                }
-                owned.push(id);
+            change.into_iter().try_for_each(|change| editor.submit(change))?;
+            let all_owned = &mut self.exclusive_queues;
+            if owned.is_some() && all_owned.len() == all_owned.capacity() {
+                all_owned.retain(|&id| editor.topology().queue(id).is_some());
+                all_owned.reserve(all_owned.len());
             }
-        }
-        if durable || self.must_await_changes() {
-            self.declared = definitions.ticket;
+            all_owned.extend(owned);
+            Ok::<_, Refusal>(durable)
+        });
+        if durable? || self.must_await_changes() {
+            self.declared = ticket;
         }
         Ok(())
     }
@@ -107,24 +93,16 @@ impl Client {
     }
 
     pub fn declare_exchange(&mut self, name: &str, spec: ExchangeSpec) -> Result<(), Refusal> {
-        if !self.broker.settings.local_random_exchanges
-            && spec.routes_as() == Ok(ExchangeKind::LocalRandom)
-        {
-            return Err(RefusalKind::PreconditionFailed
-                .because("x-local-random exchange is disabled by configuration"));
-        }
         let durable = spec.durable;
-        self.change(|topology, vhost| {
-            Ok((topology.check_declare_exchange(vhost, &cleaned(name), spec)?, durable))
-        })
+        self.change(|scope| Ok((scope.declare_exchange(name, spec)?, durable)))
     }
 
     pub fn find_exchange(&mut self, name: &str) -> Result<(), Refusal> {
-        self.inspect(|_, vhost| vhost.check_exchange_exists(&cleaned(name)))
+        self.inspect(|scope| scope.exchange(&cleaned(name), None).map(drop))
     }
 
     pub fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<(), Refusal> {
-        self.change(|_, vhost| Ok((vhost.check_delete_exchange(&cleaned(name), if_unused)?, true)))
+        self.change(|scope| Ok((scope.delete_exchange(name, if_unused)?, true)))
     }
 
     /// An empty name asks the broker to choose one.
@@ -145,15 +123,12 @@ impl Client {
         let exclusive_to = exclusive.then_some(self.id);
         let spec = QueueSpec { durable, auto_delete, exclusive_to, arguments: arguments.into() };
         let mut id = None;
-        self.change(|topology, vhost| {
-            let durable = spec.survives_restart();
-            id = Some(
-                topology
-                    .find_queue(vhost, &name)
-                    .map_or(topology.next_queue_id(), |entry| entry.id),
-            );
-            Ok((topology.check_declare_queue(vhost, &name, server_named, spec)?, durable))
+        self.change(|scope| {
+            let (durable, existing) = (spec.survives_restart(), scope.vhost.queues.get(&name));
+            id = Some(existing.copied().unwrap_or(scope.topology.next_queue_id()));
+            Ok((scope.declare_queue(&name, server_named, spec)?, durable))
         })?;
+        self.broker.count(Churn::QueueDeclared);
         Ok(QueueRef { name, id })
     }
 
@@ -161,9 +136,9 @@ impl Client {
         match self.broker.reply_name_is_live(name) {
             Some(true) => Ok(QueueRef { name: name.into(), id: None }),
             Some(false) => Err(Resource::queue(&self.vhost, name).not_found()),
-            None => self.with_queue(&cleaned(name), |entry| {
-                Ok(QueueRef { name: entry.name.clone(), id: Some(entry.id) })
-            }),
+            None => self
+                .find_entry(&cleaned(name), None)
+                .map(|entry| QueueRef { name: entry.name.clone(), id: Some(entry.id) }),
         }
     }
 
@@ -181,7 +156,7 @@ impl Client {
     }
 
     pub fn request_purge(&mut self, name: &str) -> Result<(), Refusal> {
-        let queue = self.with_queue(name, |entry| Ok(entry.id))?;
+        let queue = self.readable_queue(name)?;
         self.request(queue, Request::Purge);
         Ok(())
     }
@@ -192,10 +167,10 @@ impl Client {
         if_unused: bool,
         if_empty: bool,
     ) -> Result<(), Refusal> {
-        match self.with_queue(&cleaned(name), |entry| Ok(entry.id)) {
-            Ok(queue) => self.request(queue, Request::Delete { if_unused, if_empty }),
+        match self.find_entry(&cleaned(name), Some(Access::Configure)) {
+            Ok(entry) => self.request(entry.id, Request::Delete { if_unused, if_empty }),
             Err(refusal) if refusal.kind == RefusalKind::NotFound => {
-                self.change(|_, _| Ok((None, true)))?;
+                self.change(|_| Ok((None, true)))?;
                 self.request_durability();
             }
             Err(refusal) => return Err(refusal),
@@ -203,56 +178,20 @@ impl Client {
         Ok(())
     }
 
-    pub fn bind(
-        &mut self,
-        source: &str,
-        to: Binder<'_>,
-        key: &str,
-        arguments: TableRef<'_>,
-    ) -> Result<(), Refusal> {
-        let client = self.id;
-        self.change(|topology, vhost| {
-            let mut durable = true;
-            let destination = || match to {
-                Binder::Queue(name) => {
-                    let entry = topology.usable_queue(vhost, &cleaned(name), client)?;
-                    durable = entry.spec.survives_restart();
-                    Ok(Destination::Queue(entry.id))
-                }
-                Binder::Exchange(name) => {
-                    let name = cleaned(name);
-                    vhost.check_exchange_exists(&name).map(|()| Destination::Exchange(name.into()))
-                }
-            };
-            let change =
-                topology.check_bind(vhost, &cleaned(source), destination, key, arguments)?;
-            Ok((change, durable))
-        })
+    pub fn bind(&mut self, request: BindingRequest<'_>) -> Result<(), Refusal> {
+        self.change(|scope| Ok((scope.bind(request)?, lasts(scope, request.to))))
     }
 
-    pub fn unbind(
-        &mut self,
-        source: &str,
-        to: Binder<'_>,
-        key: &str,
-        arguments: TableRef<'_>,
-    ) -> Result<(), Refusal> {
-        let client = self.id;
-        self.change(|topology, vhost| {
-            let (queue, destination) = match to {
-                Binder::Queue(name) => {
-                    let entry = topology.find_queue(vhost, &cleaned(name));
-                    (entry, entry.map(|entry| Destination::Queue(entry.id)))
-                }
-                Binder::Exchange(name) => (None, Some(Destination::Exchange(cleaned(name).into()))),
-            };
-            let change =
-                topology.check_unbind(vhost, &cleaned(source), destination, key, arguments)?;
-            queue
-                .filter(|_| change.is_some())
-                .map(|entry| entry.check_access(client))
-                .transpose()?;
-            Ok((change, queue.is_none_or(|entry| entry.spec.survives_restart())))
-        })
+    pub fn unbind(&mut self, request: BindingRequest<'_>) -> Result<(), Refusal> {
+        self.change(|scope| Ok((scope.unbind(request)?, lasts(scope, request.to))))
     }
+}
+
+/// Whether a binding to it would survive a restart.
+fn lasts(scope: Scope<'_>, destination: Binder<'_>) -> bool {
+    let Binder::Queue(name) = destination else { return true };
+    scope
+        .topology
+        .find_queue(scope.vhost, &cleaned(name))
+        .is_none_or(|entry| entry.spec.survives_restart())
 }

@@ -5,6 +5,7 @@ mod admission;
 mod affinity;
 mod consume;
 mod declare;
+mod operate;
 mod publish;
 mod receipts;
 mod transaction;
@@ -14,8 +15,8 @@ use std::sync::atomic::Ordering;
 use std::task::Context;
 
 pub use admission::Admission;
-pub use consume::PrefetchLimit;
-pub use declare::{Binder, QueueRef};
+pub use consume::{PrefetchLimit, Subscriber};
+pub use declare::QueueRef;
 use foldhash::HashMap;
 use leveret_storage::{Hold, Ticket};
 use leveret_topology::{Command as Change, Owner, Sender};
@@ -32,7 +33,10 @@ use crate::inbox::{Inbox, output_cost};
 use crate::mail::{Command, Request, Settlement};
 use crate::outgoing::Outgoing;
 use crate::router::Router;
-use crate::{Broker, ConsumerId, Event, Name, QueueId, Refusal, RefusalKind, Reply, User};
+use crate::{
+    Broker, ChannelMeter, ConnectionRecord, ConsumerId, Event, Name, Profile, QueueId, Refusal,
+    Reply, User,
+};
 
 /// Dropping it cancels its consumers and deletes its exclusive queues. Messages that it has passed
 /// on are the caller's to settle first.
@@ -65,33 +69,37 @@ pub struct Client {
 }
 
 impl Broker {
-    pub fn connect(self: &Arc<Self>, user: User, vhost: &str) -> Result<Client, Refusal> {
-        if self.definitions.read().topology.vhost(vhost).is_none() {
-            return Err(RefusalKind::NotAllowed.because(format_args!("vhost {vhost} not found")));
-        }
-        let (id, inbox) = (self.next_id().get(), Arc::new(Inbox::new()));
-        let mut clients = self.clients.lock();
-        if let Some(limit) =
-            self.settings.max_connections.filter(|&limit| clients.inboxes.len() >= limit)
-        {
-            let text =
-                format_args!("connection refused: node connection limit ({limit}) is reached");
-            return Err(RefusalKind::NotAllowed.because(text));
-        }
-        if clients.dismissed {
-            return Err(
-                RefusalKind::NotAllowed.because("connection refused: the node is shutting down")
-            );
-        }
-        clients.inboxes.insert(id, inbox.clone());
+    /// Without a `profile` the client is one of the node's own: it is not listed, and no limit on
+    /// connections applies.
+    pub fn connect(
+        self: &Arc<Self>,
+        user: User,
+        vhost: &str,
+        profile: Option<Profile>,
+    ) -> Result<Client, Refusal> {
+        let (id, vhost) = (self.next_id().get(), Name::from(vhost));
+        let (bytes_received, bytes_sent, blocked, channels, consumers) = Default::default();
+        let inbox = Arc::new(Inbox::new(ConnectionRecord {
+            id,
+            user: user.principal.clone(),
+            vhost: vhost.clone(),
+            profile,
+            opened_at: self.clock.now(),
+            bytes_received,
+            bytes_sent,
+            blocked,
+            channels,
+            consumers,
+        }));
+        self.admit_client(&inbox)?;
         Ok(Client {
             broker: self.clone(),
             id: Owner(id),
+            router: Router::new(user.principal.clone(), Sender::Client),
             user,
-            vhost: vhost.into(),
+            vhost,
             inbox,
             definitions: None,
-            router: Router::new(Sender::Client),
             facts: Vec::new(),
             outgoing: Outgoing::default(),
             settlements: Vec::new(),
@@ -108,6 +116,15 @@ impl Broker {
 }
 
 impl Client {
+    pub fn record(&self) -> &ConnectionRecord {
+        &self.inbox.record
+    }
+
+    pub fn open_channel(&mut self, number: u16) -> Result<ChannelMeter, Refusal> {
+        self.flush();
+        self.broker.open_channel(&self.inbox.record, number)
+    }
+
     /// Takes what has happened, and wakes the caller when there is more.
     pub fn events(&mut self, cx: &mut Context<'_>) -> Vec<Event> {
         let events = self.inbox.events.take(cx);
@@ -125,6 +142,7 @@ impl Client {
                 Event::Stored(serial) => {
                     self.update_receipts(|receipts| receipts.part_stored(*serial))
                 }
+                Event::RightsChanged => self.cancel_forbidden(),
                 _ => {}
             }
         }
@@ -148,7 +166,8 @@ impl Client {
     /// Hands over what has gathered. Call it before every pause: from its first publish until now
     /// the client keeps the topology from changing.
     pub fn flush(&mut self) {
-        (self.definitions, self.router.steps, self.facts) = Default::default();
+        (self.definitions, self.facts) = Default::default();
+        self.router.report();
         if self.outgoing.is_used() || !self.settlements.is_empty() {
             let (outgoing, settlements) =
                 (self.outgoing.take(), std::mem::take(&mut self.settlements));
@@ -217,14 +236,14 @@ impl Drop for Client {
         self.flush();
         consumers.into_iter().for_each(|consumer| self.retire(consumer));
         for &id in &self.exclusive_queues {
-            let mut definitions = self.broker.definitions.write();
-            if definitions.topology.queue(id).is_some() {
-                self.broker.commit(&mut definitions, Change::DeleteQueue { id });
-                self.broker.send_to(id, Command::Remove(id));
-            }
+            self.broker.edit(&self.user.principal, |editor| {
+                if editor.topology().queue(id).is_some() {
+                    editor.apply(Change::DeleteQueue { id });
+                }
+            });
         }
         _ = self.count_buffered(self.buffered, 0);
         self.update_receipts(|receipts| *receipts = Receipts::default());
-        self.broker.clients.lock().inboxes.remove(&self.id.0);
+        self.broker.forget_client(&self.inbox.record);
     }
 }

@@ -1,13 +1,13 @@
 //! Publishing: the checks on a message, and routing it.
 
 use leveret_message::{Facts, Message, Properties, Table, TableRef, Value};
-use leveret_topology::check_ttl;
+use leveret_topology::{Sender, check_ttl};
 use smallvec::{SmallVec, smallvec};
 
 use super::{Client, Serial, Transaction};
 use crate::outgoing::Outgoing;
 use crate::router::find_vhost;
-use crate::{DIRECT_REPLY_TO, Refusal, RefusalKind, ReplyAddress};
+use crate::{DIRECT_REPLY_TO, Refusal, RefusalKind, ReplyAddress, User};
 
 /// The routing key and those in `CC` and `BCC` together.
 const MAX_ROUTING_KEYS: usize = 1024;
@@ -79,15 +79,23 @@ impl Client {
         if headers.is_none() && expiration.or(*user_id).or(*reply_to).is_none() {
             let keys = [message.routing_key];
             let route = self.router.route(topology, &self.vhost, exchange, &keys, properties)?;
-            if !route.needs_arrival {
-                let routed = outgoing.add(route, &keys, persistent, message, token, following);
-                return Ok(if routed { Published::Routed } else { Published::Unroutable(None) });
-            }
+            let timed;
+            let message = if route.needs_arrival {
+                let facts = Outgoing::facts_for(route, Facts::default(), &mut self.facts);
+                timed = Message { facts, ..*message };
+                &timed
+            } else {
+                message
+            };
+            let routed = outgoing.add(route, &keys, persistent, message, token, following);
+            return Ok(if routed { Published::Routed } else { Published::Unroutable(None) });
         }
         // A bad exchange is reported first.
-        let Checked { ttl, keys, changed } = check(properties, &self.user.name, reply_address)
-            .or_else(|refusal| {
-                find_vhost(topology, &self.vhost)?.check_publish(exchange).and(Err(refusal))
+        let Checked { ttl, keys, changed } =
+            check(properties, &self.user, reply_address).or_else(|refusal| {
+                find_vhost(topology, &self.vhost)?
+                    .enter(&self.user.principal, exchange, Sender::Client)
+                    .and(Err(refusal))
             })?;
         let facts = Facts { ttl, keys: &keys, ..Facts::default() };
         let mut keys: SmallVec<[&[u8]; 2]> = smallvec![message.routing_key];
@@ -103,12 +111,31 @@ impl Client {
         let routed = outgoing.add(route, &keys, persistent, &message, token, following);
         Ok(if routed { Published::Routed } else { Published::Unroutable(changed) })
     }
+
+    /// Sends a message from a queue on to `exchange` with `key`, whatever it shows, and returns
+    /// whether it goes anywhere. It keeps its properties and its history.
+    pub fn republish(
+        &mut self,
+        message: &Message<'_>,
+        [exchange, key]: [&[u8]; 2],
+        token: u64,
+    ) -> Result<bool, Refusal> {
+        let topology =
+            &self.definitions.get_or_insert_with(|| self.broker.definitions.read_arc()).topology;
+        let properties = Properties::parse(message.properties).unwrap_or_default();
+        let route = self.router.route(topology, &self.vhost, exchange, &[key], &properties)?;
+        let facts = Facts { moved: true, origin: None, keys: &[], ..Facts::parse(message.facts) };
+        let message =
+            Message { facts: Outgoing::facts_for(route, facts, &mut self.facts), ..*message };
+        // With no keys it cannot pass for a direct reply, which might never be read.
+        Ok(self.outgoing.add(route, &[], properties.is_persistent(), &message, token, 0))
+    }
 }
 
 #[inline]
 fn check(
     properties: &Properties<'_>,
-    user: &str,
+    user: &User,
     reply_address: Option<&ReplyAddress>,
 ) -> Result<Checked, Refusal> {
     let refuse = |text| RefusalKind::PreconditionFailed.because(text);
@@ -121,8 +148,11 @@ fn check(
     }
     let headers = properties.headers.unwrap_or_default();
     let has_bcc = add_header_keys(headers, &mut checked.keys).map_err(refuse)?;
-    if let Some(claimed) = properties.user_id.filter(|&claimed| claimed != user.as_bytes()) {
-        let claimed = String::from_utf8_lossy(claimed);
+    let is_false = |&claimed: &&[u8]| {
+        claimed != user.principal.name().as_bytes() && !user.has_tag("impersonator")
+    };
+    if let Some(claimed) = properties.user_id.filter(is_false) {
+        let (claimed, user) = (String::from_utf8_lossy(claimed), user.principal.name());
         return Err(refuse(format!(
             "user_id property set to '{claimed}' but authenticated user was '{user}'"
         )));

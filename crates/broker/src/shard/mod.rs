@@ -5,6 +5,7 @@ mod hosted;
 mod memory;
 mod moves;
 mod requests;
+mod storing;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::future::poll_fn;
@@ -12,13 +13,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use foldhash::HashMap;
-use leveret_queue::{Arrival, LoadRequest, Queue, Surroundings};
+use leveret_queue::{LoadRequest, Queue, Surroundings};
 use leveret_storage::{Loaded, QueueImage, Ticket};
 
 pub(crate) use self::hosted::{Charter, Hosted};
 use crate::inbox::{Inbox, Link};
-use crate::mail::{Batch, Command, Errand, Note, Publish, Request, Settlement};
-use crate::{Broker, Event, QueueId, Reply, Sleep};
+use crate::mail::{Command, Errand, Note, Request};
+use crate::{Broker, Event, Principal, QueueId, Reply, Sleep};
 
 /// Something that waits for a sync.
 enum Deferred {
@@ -110,9 +111,12 @@ impl Shard {
     }
 
     fn advance_touched(&mut self) {
-        let mut touched = std::mem::take(&mut self.touched);
-        touched.drain(..).for_each(|id| self.advance(id));
-        self.touched = touched;
+        let mut next = 0;
+        while let Some(&id) = self.touched.get(next) {
+            self.advance(id);
+            next += 1;
+        }
+        self.touched.clear();
     }
 
     fn await_timer(&mut self, cx: &mut Context<'_>) {
@@ -154,6 +158,18 @@ impl Shard {
                 );
                 self.add_queue(id, hosted.expect("a new queue has no notes to misread"));
             }
+            Command::Amend(id, charter, _hold) => {
+                touch(&mut self.queues, &mut self.touched, id);
+                self.queues
+                    .entry(id)
+                    .and_modify(|hosted| hosted.amend(*charter, &self.broker.settings, &self.env));
+            }
+            Command::Report(ids, answers) => {
+                self.advance_touched();
+                let figures = |id| Some((id, self.queues.get(&id)?.queue.figures()));
+                answers.send(ids.into_iter().filter_map(figures).collect());
+            }
+            Command::Announce(announcement) => self.announce(announcement),
             Command::ExchangeEnded(id) => {
                 self.remove(id);
                 for hosted in self.queues.values_mut() {
@@ -189,56 +205,11 @@ impl Shard {
         }
     }
 
-    /// Whatever names a queue that has been deleted is dropped, as if it had come just before.
-    fn store(&mut self, Batch { publishes, settlements, receipt, hold, moved: _moved }: Batch) {
-        let (mut ticket, mut refused) = (Ticket::default(), Vec::new());
-        let mut last_run = std::ptr::null();
-        for Publish { queue, arrival, tokens } in publishes {
-            let bytes = arrival.parcel.run.bytes();
-            if std::mem::replace(&mut last_run, bytes.as_ptr()) != last_run {
-                self.arrivals += 1;
-                self.arrived_bytes += bytes.len() as u64;
-            }
-            self.arrived_bytes += leveret_queue::CHUNK_OVERHEAD;
-            if let Some(queue) = touch(&mut self.queues, &mut self.touched, queue) {
-                let enqueued =
-                    queue.enqueue(Arrival { order: self.arrivals, ..arrival }, &mut self.env);
-                ticket = ticket.max(enqueued.ticket);
-                let token = |&index: &u32| tokens.as_ref()?.get(index as usize).copied();
-                refused.extend(enqueued.refused.iter().filter_map(token));
-            }
-        }
-        for Settlement { source, outcome, words } in settlements {
-            if let Some(queue) = touch(&mut self.queues, &mut self.touched, source.queue) {
-                queue.settle(source.consumer, &words, outcome, &self.env);
-            }
-        }
-        self.run_errands();
-        let log = &self.broker.log;
-        if hold.is_some() {
-            // This covers the transaction's settlements. It also makes one that wrote nothing wait,
-            // or a stream of those could keep the log held for ever.
-            ticket = log.latest();
-        }
-        if let Some((inbox, serial)) = receipt {
-            if !refused.is_empty() {
-                inbox.events.send(Event::Refused(refused));
-            }
-            // Behind the deliveries, so that on one core the consumer's task runs first.
-            let deferred = (ticket, Deferred::Event(inbox, Event::Stored(serial)));
-            if log.is_durable(ticket) {
-                self.deferred.push_front(deferred)
-            } else {
-                self.deferred.push_back(deferred)
-            }
-        }
-    }
-
     fn advance(&mut self, id: QueueId) {
         let Some(hosted) = self.queues.get_mut(&id) else { return };
         hosted.touched = false;
         if hosted.queue.abandoned_at().is_some_and(|time| time <= self.env.now) {
-            self.delete(id);
+            self.delete(id, &Principal::Node);
             return;
         }
         // A timer that has become needless is left to run out, which costs less than moving it.
@@ -250,7 +221,15 @@ impl Shard {
             }
             self.timers.insert((time, id));
         }
+        hosted.is_behind = hosted.queue.is_trimming();
+        if !hosted.is_behind && !hosted.held_back.is_empty() {
+            self.deferred.extend(std::mem::take(&mut hosted.held_back));
+        }
+        let is_over = hosted.is_deleted && !hosted.queue.has_dead_letters();
         self.run_errands();
+        if is_over {
+            self.remove(id);
+        }
     }
 
     /// Does what queues have asked for.
@@ -261,7 +240,9 @@ impl Shard {
                 if log.is_written(&request.span) { Ticket::default() } else { log.latest() };
             self.after(ticket, Deferred::Load(request));
         }
-        std::mem::take(&mut self.env.departures).into_iter().for_each(|each| self.forward(each));
+        std::mem::take(&mut self.env.departures)
+            .into_iter()
+            .for_each(|each| self.forward(each, None));
     }
 
     fn loaded(&mut self, request: LoadRequest, runs: Loaded) {

@@ -2,11 +2,13 @@
 //! the log is in one order, so no crash finds it in neither.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use leveret_queue::{Departure, Farewell};
 
 use super::Shard;
 use crate::Broker;
+use crate::announcements::Announcement;
 use crate::forwarding::Forwarding;
 use crate::mail::{Command, Move};
 
@@ -32,33 +34,58 @@ impl Shard {
         };
     }
 
-    pub(super) fn forward(&mut self, Departure { reason, run, farewell }: Departure) {
+    pub(super) fn forward(
+        &mut self,
+        Departure { reason, run, farewell }: Departure,
+        cause: Option<Arc<Move>>,
+    ) {
         let definitions = self.broker.definitions.read();
         let (topology, id) = (&definitions.topology, farewell.queue);
-        let mut forwarding = Forwarding::new(topology);
+        let (mut forwarding, hosted) = (Forwarding::new(topology), self.queues.get_mut(&id));
         if let Some(exchange) = topology.exchange_with_id(id) {
             forwarding.release(exchange, &run);
-        } else if let Some(entry) = topology.queue(id) {
+        } else if let Some(entry) = hosted.as_ref().and_then(|hosted| hosted.entry.as_ref()) {
             forwarding.dead_letter(entry, reason, &run, self.env.now);
+            self.broker.dead_lettered[reason as usize]
+                .fetch_add(run.count().into(), Ordering::Relaxed);
         }
-        if let (Some(fault), Some(hosted)) = (forwarding.fault, self.queues.get_mut(&id))
+        if let (Some(fault), Some(hosted)) = (&forwarding.fault, hosted)
             && !std::mem::replace(&mut hosted.has_dropped, true)
         {
             let from = topology.describe(id);
             tracing::warn!(?from, reason = ?fault.text, "dropping messages; this is reported once");
         }
-        let batches = forwarding.outgoing.into_batches(&self.broker);
-        drop(definitions);
         self.moving_bytes += farewell.bytes;
-        let moved =
-            Arc::new(Move { broker: Arc::downgrade(&self.broker), farewell: Some(farewell) });
-        for (shard, mut batch) in self.broker.shards.iter().zip(batches) {
+        let broker = Arc::downgrade(&self.broker);
+        self.send(
+            forwarding,
+            Some(Arc::new(Move { broker, farewell: Some(farewell), _cause: cause })),
+        );
+        drop(definitions);
+        self.pace_moves();
+    }
+
+    /// Events are dropped rather than fill a disk that is short.
+    pub(super) fn announce(&self, announcement: Announcement) {
+        let Broker { settings, space, .. } = &*self.broker;
+        if space.allows_moves() && !self.halted {
+            self.broker.inspect(|topology| {
+                let mut forwarding = Forwarding::new(topology);
+                forwarding.announce(&settings.event_vhost, announcement, self.env.now);
+                self.send(forwarding, None);
+            });
+        }
+    }
+
+    fn send(&self, forwarding: Forwarding<'_>, moved: Option<Arc<Move>>) {
+        for (shard, mut batch) in
+            self.broker.shards.iter().zip(forwarding.into_batches(&self.broker))
+        {
             if !batch.publishes.is_empty() {
-                batch.moved = Some(moved.clone());
+                batch.moved.clone_from(&moved);
                 shard.send(Command::Batch(batch));
             }
         }
-        self.pace_moves();
     }
 
     pub(super) fn departed(&mut self, farewell: Farewell) {

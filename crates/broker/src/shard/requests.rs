@@ -9,13 +9,14 @@ use leveret_topology::{Command, Resource};
 use super::{Shard, touch};
 use crate::inbox::{Inbox, Link};
 use crate::mail::Request;
-use crate::{ConsumerId, Event, QueueId, Refusal, RefusalKind, Reply, Source};
+use crate::{ConsumerId, Event, Principal, QueueId, Refusal, RefusalKind, Reply, Source};
 
 impl Shard {
     pub(super) fn answer(&mut self, id: QueueId, request: Request, inbox: Arc<Inbox>) {
         // Counts must not include what a waiting consumer was about to get.
         self.advance(id);
-        let Some(queue) = touch(&mut self.queues, &mut self.touched, id) else {
+        let exists = self.queues.get(&id).is_some_and(|hosted| !hosted.is_deleted);
+        let Some(queue) = touch(&mut self.queues, &mut self.touched, id).filter(|_| exists) else {
             inbox.reply(Reply::Gone);
             return;
         };
@@ -28,7 +29,8 @@ impl Shard {
             _ => messages += queue.waiting_count(),
         }
         let counts = Reply::Counts { messages, consumers };
-        let link = |consumer, shared_limit| Link {
+        let link = |consumer, acknowledges, shared_limit| Link {
+            acknowledges,
             inbox: inbox.clone(),
             source: Source { queue: id, consumer },
             shared_limit,
@@ -36,9 +38,28 @@ impl Shard {
         let (ticket, reply) = match request {
             Request::Counts(ticket) => (ticket, counts),
             Request::Purge => (queue.purge(&self.broker.log), counts),
-            Request::Get => return queue.get(link(None, None), self.env.now),
-            Request::Consume { consumer, terms, shared_limit } => {
-                match queue.subscribe(consumer, link(Some(consumer), shared_limit), terms) {
+            Request::Get { acknowledges } => {
+                return queue.get(link(None, acknowledges, None), self.env.now);
+            }
+            Request::Browse { standing, from, limit } => {
+                match queue.browse(standing, from, limit, &mut self.env) {
+                    Some(found) => (Ticket::default(), Reply::Messages(found)),
+                    None => return self.postponed.push((id, request, inbox)),
+                }
+            }
+            Request::Withdraw { chosen, discard } => {
+                let taken = queue.withdraw(chosen, discard, &self.env);
+                (
+                    if discard { self.broker.log.latest() } else { Ticket::default() },
+                    Reply::Messages(taken),
+                )
+            }
+            Request::Consume { consumer, terms, acknowledges, shared_limit } => {
+                match queue.subscribe(
+                    consumer,
+                    link(Some(consumer), acknowledges, shared_limit),
+                    terms,
+                ) {
                     Ok(()) => (Ticket::default(), Reply::Done),
                     Err(ExclusiveUse) => self.refuse(id, |queue| {
                         RefusalKind::AccessRefused.because(format_args!("{queue} in exclusive use"))
@@ -51,7 +72,7 @@ impl Shard {
             Request::Delete { if_unused: true, .. } if consumers > 0 => {
                 self.refuse(id, |queue| queue.in_use())
             }
-            Request::Delete { .. } => (self.delete(id), counts),
+            Request::Delete { .. } => (self.delete(id, &inbox.record.user), counts),
         };
         self.reply_after(ticket, inbox, reply);
     }
@@ -71,34 +92,40 @@ impl Shard {
     pub(super) fn cancel(&mut self, id: QueueId, consumer: ConsumerId) {
         let Some(hosted) = self.queues.get_mut(&id) else { return };
         let Some(link) = hosted.queue.cancel(consumer, self.env.now) else { return };
-        if hosted.auto_delete && hosted.queue.consumer_count() == 0 {
-            self.delete(id);
+        let auto_delete = hosted.entry.as_ref().is_some_and(|entry| entry.spec.auto_delete);
+        if auto_delete && hosted.queue.consumer_count() == 0 {
+            self.delete(id, &Principal::Node);
         }
         touch(&mut self.queues, &mut self.touched, id);
         link.inbox.events.send(Event::Ended(consumer));
     }
 
     /// Returns the ticket after which the queue will not come back.
-    pub(super) fn delete(&mut self, id: QueueId) -> Ticket {
-        let mut definitions = self.broker.definitions.write();
-        let durable =
-            definitions.topology.queue(id).is_some_and(|entry| entry.spec.survives_restart());
-        self.broker.commit(&mut definitions, Command::DeleteQueue { id });
-        let ticket = if durable { definitions.ticket } else { Ticket::default() };
-        drop(definitions);
+    pub(super) fn delete(&mut self, id: QueueId, who: &Principal) -> Ticket {
+        let (durable, ticket) = self.broker.edit(who, |editor| {
+            let durable = editor.topology().queue(id)?.spec.survives_restart();
+            editor.apply(Command::DeleteQueue { id });
+            Some(durable)
+        });
         self.remove(id);
-        ticket
+        if durable == Some(false) { Ticket::default() } else { ticket }
     }
 
     pub(super) fn remove(&mut self, id: QueueId) {
-        let Some(hosted) = self.queues.remove(&id) else { return };
-        if let Some(time) = hosted.wake_at {
-            self.timers.remove(&(time, id));
-        }
-        for link in hosted.queue.into_consumers() {
+        let Some(hosted) = self.queues.get_mut(&id) else { return };
+        self.deferred.extend(std::mem::take(&mut hosted.held_back));
+        for link in hosted.queue.close() {
             if let Some(consumer) = link.source.consumer {
                 link.inbox.events.send(Event::Ended(consumer));
             }
+        }
+        if hosted.entry.is_some() && hosted.queue.has_dead_letters() {
+            if !std::mem::replace(&mut hosted.is_deleted, true) {
+                hosted.queue.purge(&self.broker.log);
+                touch(&mut self.queues, &mut self.touched, id);
+            }
+        } else if let Some(time) = self.queues.remove(&id).and_then(|hosted| hosted.wake_at) {
+            self.timers.remove(&(time, id));
         }
     }
 }

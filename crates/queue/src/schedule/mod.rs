@@ -63,13 +63,8 @@ impl Schedule {
 
     /// What a restart needs to find every deadline again.
     pub fn stretches(&self, lanes: &Lanes) -> Vec<Stretch> {
-        let mut stretches = Vec::<Stretch>::new();
         let fresh = self.fresh.iter().map(|(first, run)| seqs_of(*first, run));
-        for next in self.opened.words().map(Word::bounds).chain(fresh).map(Stretch::unread) {
-            if !stretches.last_mut().is_some_and(|last| last.absorb(&next)) {
-                stretches.push(next);
-            }
-        }
+        let mut stretches = unread(self.opened.words().map(Word::bounds).chain(fresh));
         stretches.extend(self.timeline.iter().cloned());
         stretches.retain(|Stretch { seqs, .. }| {
             let lane = lanes.get(lane_of(seqs.start));
@@ -77,6 +72,16 @@ impl Schedule {
         });
         stretches
     }
+}
+
+fn unread(ranges: impl Iterator<Item = Range<u64>>) -> Vec<Stretch> {
+    let mut stretches = Vec::<Stretch>::new();
+    for next in ranges.map(Stretch::unread) {
+        if !stretches.last_mut().is_some_and(|last| last.absorb(&next)) {
+            stretches.push(next);
+        }
+    }
+    stretches
 }
 
 fn seqs_of(first: u64, run: &Run) -> Range<u64> {
@@ -89,10 +94,13 @@ impl<O: Outlet> Queue<O> {
         if self.schedule.is_empty() {
             return None;
         }
+        // Copies of messages that have gone would keep their files until their deadlines.
+        let copies = self.lanes.get(TIMER_LANE).map_or(0, |lane| lane.transient.live().len());
+        if copies > self.schedule.opened.len() * 2 {
+            self.forget_timers(env);
+        }
         if self.live == 0 {
             self.schedule = Schedule::default();
-            let copies = self.lanes.get(TIMER_LANE).map(|lane| lane.transient.live().words());
-            self.discard(&Vec::from_iter(copies.into_iter().flatten()), &env.log);
             return None;
         }
         for (first, run) in std::mem::take(&mut self.schedule.fresh) {
@@ -110,6 +118,17 @@ impl<O: Outlet> Queue<O> {
         [next_due, next_read, resume].into_iter().flatten().min()
     }
 
+    /// Drops every copy. Their messages will be read again.
+    pub(crate) fn forget_timers(&mut self, env: &Surroundings) {
+        let opened = std::mem::take(&mut self.schedule.opened);
+        for stretch in unread(opened.words().map(Word::bounds)) {
+            self.schedule.timeline.restore(stretch, env.now);
+        }
+        self.schedule.pool = Pool::default();
+        let copies = self.lanes.get(TIMER_LANE).map(|lane| lane.transient.live().words());
+        self.discard(&Vec::from_iter(copies.into_iter().flatten()), &env.log);
+    }
+
     fn pool_is_full(&self) -> bool {
         self.schedule.pool.bytes() >= self.windows.timers
     }
@@ -123,7 +142,8 @@ impl<O: Outlet> Queue<O> {
         if first_live(&self.lanes, seqs.clone()).is_none() {
             return;
         }
-        let deadlines = run.messages().filter_map(|message| self.rules.deadline(&message));
+        let deadlines =
+            run.messages().filter_map(|message| self.rules.deadline(&self.lifetimes, &message));
         let bounds = deadlines.map(|due| (due, due)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         let Some((earliest, latest)) = bounds else { return };
         let stretch = Stretch { seqs, earliest, latest };
@@ -156,15 +176,17 @@ impl<O: Outlet> Queue<O> {
     /// Copies into the pool the live messages that have not been there.
     fn open(&mut self, first: u64, run: &Run, log: &Log) {
         let are_copies = lane_of(first) == TIMER_LANE;
-        let needs_content =
-            self.rules.disposal != Disposal::Discard || self.rules.max_bytes.is_some();
+        let needs_content = self.rules.timers_need_content();
         let (mut messages, mut buffer) = ((first..).zip(run.messages()), Vec::new());
         for word in Word::covering(seqs_of(first, run)) {
             let new = self.live_part(word).without(self.schedule.opened.intersect(word));
             self.schedule.opened.insert(new);
             for (number, message) in messages.by_ref().take(word.count() as usize) {
                 let is_new = new.bits & Word::of(number).bits != 0;
-                let Some(due) = self.rules.deadline(&message).filter(|_| is_new) else { continue };
+                let Some(due) = self.rules.deadline(&self.lifetimes, &message).filter(|_| is_new)
+                else {
+                    continue;
+                };
                 let facts = facts_of_copy(number, &message, &self.lanes);
                 let origin = facts.origin.unwrap_or(number);
                 let facts = Facts { origin: Some(origin), ..facts }.encode(&mut buffer);
@@ -251,8 +273,11 @@ impl<O: Outlet> Queue<O> {
                 Some(_) => {}
             }
             let timer = self.schedule.pool.pop()?;
-            match (self.withdraw(timer.seq, &timer.message()), departs) {
-                (true, true) => leaving.add(timer.seq, &timer.message(), &self.lanes),
+            match (self.expire(timer.seq, &timer.message()), departs) {
+                (true, true) => {
+                    self.doomed.add_departing(Word::of(timer.seq), Reason::Expired);
+                    leaving.add(timer.seq, &timer.message(), &self.lanes)
+                }
                 (true, false) => Word::of(timer.seq).join(&mut discarded),
                 (false, _) => {}
             }
@@ -264,19 +289,14 @@ impl<O: Outlet> Queue<O> {
 
     /// Takes a message whose deadline has passed out of the queue, and returns whether it was there.
     /// One that is held is noted instead, in case it returns.
-    fn withdraw(&mut self, seq: u64, message: &Message<'_>) -> bool {
-        let word = Word::of(seq);
-        if self.ready.remove(word).bits != 0 {
-            if self.rules.max_bytes.is_some() {
-                self.scale.remove(seq, message.body);
-            }
-            return true;
+    fn expire(&mut self, seq: u64, message: &Message<'_>) -> bool {
+        let was_there = self.take_out(seq, message.body.len());
+        if was_there {
+            self.counters.expired += 1;
+        } else {
+            self.schedule.overdue.insert(self.live_part(Word::of(seq)));
         }
-        if self.attempts.waiting.remove(word).bits != 0 {
-            return true;
-        }
-        self.schedule.overdue.insert(self.live_part(word));
-        false
+        was_there
     }
 
     /// The schedule may be behind, so a run is checked again before any of it is delivered. Returns
@@ -287,13 +307,13 @@ impl<O: Outlet> Queue<O> {
         let (run, mut passed) = (chunk.parcel.run.clone(), Vec::new());
         chunk.fresh_until = u64::MAX;
         for (seq, message) in seqs.zip(run.messages()) {
-            match self.rules.deadline(&message) {
+            match self.rules.deadline(&self.lifetimes, &message) {
                 Some(due) if due <= env.now => passed.push((seq, message)),
                 due => chunk.fresh_until = chunk.fresh_until.min(due.unwrap_or(u64::MAX)),
             }
         }
         let mut expired = Vec::new();
-        passed.retain(|(seq, message)| self.withdraw(*seq, message));
+        passed.retain(|(seq, message)| self.expire(*seq, message));
         passed.iter().for_each(|&(seq, _)| Word::of(seq).join(&mut expired));
         self.bury(&expired, Reason::Expired, &env.log);
         !expired.is_empty()

@@ -14,9 +14,12 @@ use std::num::NonZeroU64;
 use fastrand::Rng;
 use leveret_storage::Word;
 
-use self::model::Model;
+use self::model::{Model, State};
 use self::rig::{Letter, QUEUE, Rig};
-use crate::{ConsumerId, Disposal, Filter, Lapse, Outcome, Overflow, Retry, Rules, Terms, Windows};
+use crate::{
+    ConsumerId, Disposal, Figures, Filter, Lapse, Outcome, Overflow, Retry, Rules, Standing, Terms,
+    Windows,
+};
 
 const START: u64 = 1_800_000_000_000;
 /// The pool of timers holds all that are due in one moment: beyond that, deadlines may be missed.
@@ -123,6 +126,42 @@ impl Case {
         self.rig.queue.retire(id);
     }
 
+    /// As a policy does.
+    fn change_rules(&mut self) {
+        let Rules { max_priority, single_active_consumer, filter, .. } = self.model.rules;
+        let (new, paused) = (random_rules(&mut self.rng), self.rng.u8(..5) == 0);
+        if new.disposal != Disposal::Release {
+            self.model.rules =
+                Rules { max_priority, single_active_consumer, filter, paused, ..new };
+            self.rig.queue.set_rules(self.model.rules, &self.rig.env);
+            self.rig.settle_down();
+            self.compare();
+            self.pass(1);
+        }
+    }
+
+    fn browse_and_delete(&mut self) {
+        for standing in [Standing::Unacknowledged, Standing::Waiting, Standing::Ready] {
+            let mut expected =
+                Vec::from_iter(self.model.entries.iter().filter(|entry| match entry.state {
+                    State::Ready => standing == Standing::Ready,
+                    State::Held(..) => standing == Standing::Unacknowledged,
+                    State::WaitingUntil(_) => standing == Standing::Waiting,
+                }));
+            expected.sort_by_key(|entry| self.model.rank(entry));
+            let mut found = self.rig.browse_all(standing);
+            found.sort_by_key(|(_, browsed)| browsed.id);
+            assert!(
+                found.iter().map(|(id, _)| *id).eq(expected.iter().map(|entry| entry.letter.id))
+            );
+            found.retain(|_| self.rng.u8(..10) == 0);
+            let (ids, chosen): (Vec<_>, _) = found.into_iter().unzip();
+            let deleted = self.rig.queue.withdraw(chosen, true, &self.rig.env).len();
+            assert_eq!(deleted, if standing == Standing::Unacknowledged { 0 } else { ids.len() });
+            ids[..deleted].iter().for_each(|&id| self.model.remove(id, None));
+        }
+    }
+
     /// The queue is advanced only when it asked to be, and must be right at every millisecond.
     fn pass(&mut self, millis: u64) {
         let end = self.model.now + millis;
@@ -150,7 +189,9 @@ impl Case {
         assert_eq!(seen, expected);
         let counts =
             [self.model.ready().count(), self.model.waiting().count()].map(|count| count as u64);
-        assert_eq!([self.rig.queue.ready_count(), self.rig.queue.waiting_count()], counts);
+        let figures = self.rig.queue.figures();
+        assert_eq!([figures.ready, figures.waiting], counts);
+        assert_eq!(figures.unacknowledged + counts[0] + counts[1], self.model.entries.len() as u64);
     }
 
     fn step(&mut self) {
@@ -165,10 +206,12 @@ impl Case {
             }
             (45..48, _) => self.rig.free_memory(),
             (48..50, _) => self.restart(),
+            (97.., _) => self.browse_and_delete(),
             _ if !has_readers => {}
             (50..54, _) if self.model.consumers.len() < 4 => self.subscribe(),
             (54..59, Some(id)) => self.disconnect(id),
             (59..64, _) => self.rig.queue.get(self.rig.outlet(None), self.model.now),
+            (65 | 66, _) => self.change_rules(),
             (64, _) => {
                 self.rig.queue.purge(&self.rig.env.log);
                 self.model.purge();
@@ -275,4 +318,58 @@ fn delays_in_random_order_take_bounded_memory_and_a_few_passes_over_the_disk() {
     assert_eq!(released, COUNT);
     let passes = rig.queue.lanes.entry(0).next_seq / COUNT;
     assert!(passes <= 7, "each was written {passes} times");
+}
+
+#[test]
+fn the_age_of_the_oldest_message_is_near_and_takes_little_memory() {
+    let mut rig = Rig::new(Rules::default(), WINDOWS, START);
+    for second in 0..3000 {
+        rig.env.now = START + second * 1000;
+        rig.publish(&[Letter { len: 50, ..Letter::default() }], true);
+    }
+    rig.restart();
+    assert!(rig.queue.image().notes.concat().len() < 1500);
+    for second in 0..3000 {
+        let Figures { oldest, mean_body, .. } = rig.queue.figures();
+        let [age, told] = [START + second * 1000, oldest.unwrap()].map(|time| rig.env.now - time);
+        assert!((age..=age + age / 8).contains(&told) && mean_body == 50.0, "{age}, {told}");
+        rig.queue.get(rig.outlet(None), rig.env.now);
+        rig.settle_down();
+        rig.queue.settle(None, &[Word::of(second)], Outcome::Accept, &rig.env);
+    }
+    assert_eq!(rig.queue.figures().oldest, None);
+}
+
+#[test]
+fn copies_for_timers_do_not_outlast_their_messages() {
+    let rules = Rules { disposal: Disposal::DeadLetter, ..Rules::default() };
+    let mut rig = Rig::new(rules, WINDOWS, START);
+    let letter = |id| Letter {
+        id,
+        len: 200,
+        wait: Some([100, 1 << 30][id as usize % 2]),
+        ..Letter::default()
+    };
+    for first in (0..2000).step_by(10) {
+        rig.publish(&Vec::from_iter((first..first + 10).map(letter)), true);
+        rig.settle_down();
+        rig.env.now += 50;
+    }
+    let copies = |rig: &mut Rig| rig.queue.lanes.entry(crate::TIMER_LANE).transient.live().len();
+    assert!(copies(&mut rig) > 500);
+    rig.queue.get(rig.outlet(None), rig.env.now);
+    rig.settle_down();
+    rig.queue.purge(&rig.env.log);
+    rig.settle_down();
+    assert_eq!((rig.queue.live, copies(&mut rig)), (1, 0));
+}
+
+#[test]
+fn a_limit_on_bytes_holds_while_returned_messages_are_read_again() {
+    let rules = Rules { max_bytes: Some(10_000), overflow: Overflow::Refuse, ..Rules::default() };
+    let (mut rig, letter) =
+        (Rig::new(rules, WINDOWS, START), Letter { len: 100, ..Letter::default() });
+    assert_eq!(rig.publish(&vec![letter.clone(); 101], true), [100]);
+    rig.restart();
+    assert_eq!(rig.publish(&[letter], true), [0]);
 }

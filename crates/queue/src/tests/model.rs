@@ -66,15 +66,19 @@ impl Model {
         self.entries.iter().filter(|entry| matches!(entry.state, State::WaitingUntil(_)))
     }
 
+    pub fn rank(&self, entry: &Entry) -> Reverse<u8> {
+        Reverse(entry.letter.priority.min(self.rules.max_priority))
+    }
+
     fn head(&self) -> Option<&Entry> {
-        self.ready().min_by_key(|entry| Reverse(entry.letter.priority.min(self.rules.max_priority)))
+        self.ready().min_by_key(|entry| self.rank(entry))
     }
 
     fn entry(&mut self, id: u64) -> &mut Entry {
         self.entries.iter_mut().find(|entry| entry.letter.id == id).unwrap()
     }
 
-    fn remove(&mut self, id: u64, reason: Option<Reason>) {
+    pub fn remove(&mut self, id: u64, reason: Option<Reason>) {
         self.entries.retain(|entry| entry.letter.id != id);
         let reason = reason.filter(|_| self.rules.disposal != Disposal::Discard);
         self.departed.extend(reason.map(|reason| (id, reason)));
@@ -165,7 +169,8 @@ impl Model {
     fn candidates(&self) -> Vec<ConsumerId> {
         let mut able = self.consumers.clone();
         able.retain(|&(id, terms)| {
-            (!self.rules.single_active_consumer || self.active == Some(id))
+            !self.rules.paused
+                && (!self.rules.single_active_consumer || self.active == Some(id))
                 && terms.prefetch.is_none_or(|most| (self.held_by(Some(id)).count() as u64) < most)
         });
         let best = able.iter().map(|(_, terms)| terms.priority).max();
@@ -197,11 +202,11 @@ impl Model {
         entry.state = State::Ready;
         let is_counted = outcome != Outcome::Unseen && rules.counts_returns();
         match outcome {
-            Outcome::Accept => self.remove(id, None),
+            Outcome::Accept | Outcome::Gone => self.remove(id, None),
             Outcome::Reject => self.remove(id, Some(Reason::Rejected)),
             _ if entry.deadline <= now => self.remove(id, Some(Reason::Expired)),
             _ if !is_counted => {}
-            _ if rules.delivery_limit == Some(entry.returns) => {
+            _ if rules.delivery_limit.is_some_and(|limit| entry.returns >= limit) => {
                 self.remove(id, Some(Reason::DeliveryLimit))
             }
             _ => {

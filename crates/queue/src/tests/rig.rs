@@ -13,7 +13,9 @@ use leveret_storage::{
     Loader, OnDamage, Parcel, QueueId, QueueImage, Recovery, Sizes, Storage, Survey,
 };
 
-use crate::{Arrival, ConsumerId, Delivery, Outlet, Queue, Rules, Surroundings, Windows};
+use crate::{
+    Arrival, Browsed, ConsumerId, Delivery, Outlet, Queue, Rules, Standing, Surroundings, Windows,
+};
 
 pub const QUEUE: QueueId = QueueId(1);
 
@@ -57,6 +59,10 @@ impl Outlet for Recorder {
             let (id, count) = (id_of(&message), count.unwrap_or(0) as u64);
             self.1.borrow_mut().push(Handed { to: self.0, id, seq, redelivered, count });
         }
+        true
+    }
+
+    fn acknowledges(&self) -> bool {
         true
     }
 }
@@ -110,8 +116,9 @@ impl Rig {
             let (properties, body, facts) = (&*properties, &*body, facts.encode(&mut buffer));
             builder.push(&Message { properties, body, facts, ..Message::default() });
         }
+        let body_bytes = builder.body_bytes();
         let parcel = Parcel { timed: builder.is_timed(), run: builder.finish(), shared: None };
-        let arrival = Arrival { parcel, persistent, order: 0, filter: None };
+        let arrival = Arrival { parcel, persistent, body_bytes, order: 0, filter: None };
         self.queue.enqueue(arrival, &mut self.env).refused
     }
 
@@ -138,6 +145,21 @@ impl Rig {
                 let ids = departure.run.messages().map(|message| id_of(&message));
                 self.departed.extend(ids.map(|id| (id, departure.reason)));
                 self.queue.departed(departure.farewell, &self.env.log);
+            }
+        }
+    }
+
+    pub fn browse_all(&mut self, standing: Standing) -> Vec<(u64, Browsed)> {
+        let mut all = Vec::<(u64, Browsed)>::new();
+        loop {
+            let from = all.last().map_or(0, |(_, last)| last.seq + 1);
+            match self.queue.browse(standing, from, 7, &mut self.env) {
+                None => self.settle_down(),
+                Some(page) if page.is_empty() => return all,
+                Some(page) => all.extend(
+                    page.into_iter()
+                        .map(|each| (id_of(&each.run.messages().next().unwrap()), each)),
+                ),
             }
         }
     }

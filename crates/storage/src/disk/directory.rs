@@ -4,8 +4,10 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
 
-use super::{Disk, DiskFile};
+use super::{Disk, DiskFile, SyncTimes};
 use crate::block_buffer::BLOCK;
 
 /// A data directory, locked against other processes for as long as this lives.
@@ -14,7 +16,10 @@ pub struct Directory {
     path: PathBuf,
     /// Kept open so that syncing needs no new descriptor; it also carries the lock.
     handle: File,
+    pub sync_times: Arc<SyncTimes>,
 }
+
+struct TimedFile(File, Arc<SyncTimes>);
 
 impl Directory {
     /// Creates the directory if it is missing, readable by its owner alone.
@@ -27,7 +32,7 @@ impl Directory {
         }
         let handle = File::open(&path)?;
         match handle.try_lock() {
-            Ok(()) => Ok(Self { path, handle }),
+            Ok(()) => Ok(Self { path, handle, sync_times: Arc::default() }),
             Err(TryLockError::WouldBlock) => Err(io::Error::new(
                 io::ErrorKind::ResourceBusy,
                 "it is locked: another Leveret process is using it",
@@ -48,9 +53,9 @@ impl Directory {
         #[cfg(target_os = "linux")]
         match options.clone().custom_flags(libc::O_DIRECT).open(&path) {
             Err(unsupported) if unsupported.kind() == io::ErrorKind::InvalidInput => {}
-            opened => return Ok(Box::new(opened?)),
+            opened => return Ok(Box::new(TimedFile(opened?, self.sync_times.clone()))),
         }
-        Ok(Box::new(options.open(&path)?))
+        Ok(Box::new(TimedFile(options.open(&path)?, self.sync_times.clone())))
     }
 }
 
@@ -94,16 +99,16 @@ impl Disk for Directory {
     }
 }
 
-impl DiskFile for File {
+impl DiskFile for TimedFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.metadata()?.len())
+        Ok(self.0.metadata()?.len())
     }
 
     fn read_at(&mut self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let mut filled = 0;
         // Only the end of the file cuts a block short.
         while filled < buffer.len() && filled % BLOCK == 0 {
-            match FileExt::read_at(self, &mut buffer[filled..], offset + filled as u64) {
+            match self.0.read_at(&mut buffer[filled..], offset + filled as u64) {
                 Ok(0) => break,
                 Ok(read) => filled += read,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -114,24 +119,25 @@ impl DiskFile for File {
     }
 
     fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.write_all_at(bytes, offset)
+        self.0.write_all_at(bytes, offset)
     }
 
     fn allocate(&mut self, len: u64) -> io::Result<()> {
-        if DiskFile::size(self)? >= len {
+        if self.size()? >= len {
             return Ok(());
         }
-        match fs4::FileExt::allocate(self, len) {
+        match fs4::FileExt::allocate(&self.0, len) {
             Err(error) if error.kind() != io::ErrorKind::Unsupported => Err(error),
-            _ => self.set_len(len),
+            _ => self.0.set_len(len),
         }
     }
 
     fn truncate(&mut self, len: u64) -> io::Result<()> {
-        self.set_len(len)
+        self.0.set_len(len)
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.sync_data()
+        let start = Instant::now();
+        self.0.sync_data().inspect(|()| self.1.record(start.elapsed()))
     }
 }

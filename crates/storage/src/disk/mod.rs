@@ -3,12 +3,14 @@
 mod directory;
 #[cfg(any(test, feature = "simulation"))]
 mod simulated;
+mod sync_times;
 
 use std::io;
 
 pub use directory::Directory;
 #[cfg(any(test, feature = "simulation"))]
 pub use simulated::{Counts, Fault, SimulatedDisk};
+pub use sync_times::SyncTimes;
 
 pub trait Disk: Send + Sync {
     fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>>;

@@ -19,6 +19,10 @@ fn refuse<T>(text: impl std::fmt::Display) -> Result<T, Refusal> {
     Err(RefusalKind::PreconditionFailed.because(text))
 }
 
+pub(crate) fn alternate(settings: TableRef<'_>) -> Option<Name> {
+    str::from_utf8(string(settings, ALTERNATE)?).ok().map(Name::from)
+}
+
 impl ExchangeSpec {
     pub(crate) fn check(&self, exchange: Resource<'_>) -> Result<(), Refusal> {
         let arguments = self.arguments.view();
@@ -61,10 +65,6 @@ impl ExchangeSpec {
     /// Whether queues keep messages or keys for it, under an id.
     pub(crate) fn needs_id(&self) -> bool {
         matches!(self.kind, ExchangeKind::Delayed | ExchangeKind::Deduplication)
-    }
-
-    pub(crate) fn alternate(&self) -> Option<Name> {
-        str::from_utf8(string(self.arguments.view(), ALTERNATE)?).ok().map(Name::from)
     }
 
     pub(crate) fn filter(&self, id: QueueId) -> Option<Filter> {

@@ -85,7 +85,8 @@ fn check_exchange_name(
     key: &str,
 ) -> Result<(), Refusal> {
     match arguments.get(key) {
-        None | Some(Value::String(_)) => Ok(()),
+        None => Ok(()),
+        Some(name @ Value::String(_)) => crate::refusal::check_length(key, &show(name)),
         Some(other) => Err(RefusalKind::PreconditionFailed.because(format_args!(
             "invalid type '{}' for arg '{key}' in {resource}",
             other.type_name()

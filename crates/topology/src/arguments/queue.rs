@@ -69,7 +69,10 @@ const ARGUMENTS: [(&str, Check); 23] = [
         if value == Value::String(b"disabled") { Ok(()) } else { needs(all, RETRY_MIN) }
     }),
     (RETRY_MIN, |value, all| period(value).and(needs(all, RETRY_TYPE))),
-    (RETRY_MAX, |value, all| period(value).and(needs(all, RETRY_TYPE))),
+    (RETRY_MAX, |value, all| {
+        period(value).and(needs(all, RETRY_TYPE))?;
+        if number(all, RETRY_MAX) < number(all, RETRY_MIN) { Err(format!("\"it is less than {RETRY_MIN}\"")) } else { Ok(()) }
+    }),
     (DEDUPLICATION, |value, _| boolean(value)),
     (CACHE_SIZE, |value, all| at_most(positive(value)?, MAX_KEYS.into()).and(needs(all, DEDUPLICATION))),
     (CACHE_TTL, |value, all| period(value).and(needs(all, DEDUPLICATION))),
@@ -114,6 +117,21 @@ pub(crate) fn check(queue: Resource<'_>, spec: &QueueSpec) -> Result<(), Refusal
     }
 }
 
+impl QueueSpec {
+    /// The type that a queue gets if it names none. Only a classic one can be short-lived.
+    pub(crate) fn apply_default_type(&mut self, kind: Option<&str>) {
+        let (arguments, is_lasting) =
+            (self.arguments.view(), self.survives_restart() && !self.auto_delete);
+        if let Some(kind) = kind.filter(|_| is_lasting && arguments.get(QUEUE_TYPE).is_none()) {
+            self.arguments = arguments.with(QUEUE_TYPE, Value::String(kind.as_bytes()));
+        }
+    }
+
+    pub(crate) fn dead_letter_exchange(&self) -> Option<&str> {
+        str::from_utf8(string(self.arguments.view(), DEAD_LETTER_EXCHANGE)?).ok()
+    }
+}
+
 pub(crate) fn check_equivalent(
     queue: Resource<'_>,
     received: TableRef<'_>,
@@ -128,18 +146,19 @@ pub(crate) fn check_equivalent(
 impl QueueEntry {
     pub fn rules(&self) -> Rules {
         let arguments = self.spec.arguments.view();
-        let (number, flag) =
-            (|key| number(arguments, key), |key| arguments.get(key) == Some(Value::Bool(true)));
+        let number = |key| u64::try_from(self.setting(key)?.as_number()?).ok();
+        let string = |key| self.setting(key)?.as_string();
+        let flag = |key| arguments.get(key) == Some(Value::Bool(true));
         let retry = |failed, returned| {
             let min = number(RETRY_MIN)?;
-            Some(Retry { failed, returned, min, max: number(RETRY_MAX).unwrap_or(min) })
+            Some(Retry { failed, returned, min, max: number(RETRY_MAX).unwrap_or(min).max(min) })
         };
         Rules {
             message_ttl: number(MESSAGE_TTL),
             expires: number(EXPIRES),
             max_length: number(MAX_LENGTH),
             max_bytes: number(MAX_BYTES),
-            overflow: match string(arguments, OVERFLOW) {
+            overflow: match string(OVERFLOW) {
                 Some(b"reject-publish") => Overflow::Refuse,
                 Some(b"reject-publish-dlx") => Overflow::RefuseAndDeadLetter,
                 _ => Overflow::DropHead,
@@ -150,20 +169,21 @@ impl QueueEntry {
             single_active_consumer: flag(SINGLE_ACTIVE),
             ack_timeout: number(ACK_TIMEOUT),
             delivery_limit: number(DELIVERY_LIMIT),
-            retry: match string(arguments, RETRY_TYPE) {
+            retry: match string(RETRY_TYPE) {
                 Some(b"all") => retry(true, true),
                 Some(b"failed") => retry(true, false),
                 Some(b"returned") => retry(false, true),
                 _ => None,
             },
             filter: flag(DEDUPLICATION).then(|| filter(self.id, arguments)),
+            paused: self.paused,
         }
     }
 
     /// The exchange, and the key that replaces a message's own.
     pub fn dead_letter_route(&self) -> Option<(&[u8], Option<&[u8]>)> {
-        let arguments = self.spec.arguments.view();
-        Some((string(arguments, DEAD_LETTER_EXCHANGE)?, string(arguments, DEAD_LETTER_KEY)))
+        let string = |key| self.setting(key)?.as_string();
+        Some((string(DEAD_LETTER_EXCHANGE)?, string(DEAD_LETTER_KEY)))
     }
 
     /// Checks a consumer's arguments, and returns its priority.

@@ -11,7 +11,7 @@ use super::topic::Trie;
 use super::{Envelope, MAX_STEPS, headers};
 use crate::{Binding, Destination, ExchangeKind, ExchangeSpec, Name};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Index {
     Direct(HashMap<Box<[u8]>, Targets>),
     Fanout(Targets),
@@ -20,7 +20,7 @@ enum Index {
     Spread(Box<Spread>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Bindings {
     all: BTreeSet<Binding>,
     index: Index,
@@ -98,6 +98,21 @@ impl Bindings {
             Index::Spread(spread) => spread.remove(binding),
         }
         true
+    }
+
+    /// Those that lead the message to `destination`, which it is known to reach.
+    pub fn leading_to<'a>(
+        &'a self,
+        spec: &'a ExchangeSpec,
+        destination: &'a Destination,
+        envelope: Envelope<'a>,
+    ) -> impl Iterator<Item = &'a Binding> {
+        self.to(destination).filter(move |&binding| {
+            let (mut alone, mut matches) = (Self::new(spec), false);
+            alone.insert(binding.clone(), Name::default());
+            alone.matching(envelope, &mut 0, |_| matches = true);
+            matches
+        })
     }
 
     /// Whether the routing keys alone decide.

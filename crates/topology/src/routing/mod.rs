@@ -6,6 +6,9 @@ pub(crate) mod spread;
 mod targets;
 mod topic;
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 pub(crate) use bindings::Bindings;
 use foldhash::HashSet;
 use leveret_message::{Properties, Value};
@@ -13,8 +16,10 @@ use leveret_queue::Filter;
 use smallvec::SmallVec;
 
 use crate::arguments::{MAX_TTL, show};
-use crate::state::Exchange;
-use crate::{Destination, QueueId, Refusal, RefusalKind, Resource, Vhost};
+use crate::{
+    Access, Binding, Destination, Exchange, Name, Principal, QueueId, Refusal, RefusalKind,
+    Resource, Traffic, Vhost,
+};
 
 /// The most work that routing one message may take. Reaching every queue that a node can hold takes
 /// less; only contrived patterns and keys take more.
@@ -33,6 +38,22 @@ pub enum Sender {
     Client,
     /// With a dead letter, or a message whose delay is over. Internal exchanges are open to it.
     Broker,
+}
+
+/// An exchange that someone has been allowed to publish to.
+#[derive(Debug)]
+pub struct Entrance {
+    pub traffic: Arc<Traffic>,
+    /// Each key must pass [`Vhost::authorize_topic`].
+    pub checks_topics: bool,
+}
+
+/// A step on a message's way, from the named exchange.
+#[derive(Debug)]
+pub enum Hop {
+    Binding(Name, Binding),
+    Alternate(Name, Name),
+    Delay(Name),
 }
 
 /// The result of routing, reused from message to message.
@@ -56,6 +77,10 @@ pub struct Route {
 impl Route {
     pub fn is_empty(&self) -> bool {
         self.queues.is_empty() && self.filtered.is_empty()
+    }
+
+    pub fn all_queues(&self) -> impl Iterator<Item = &QueueId> {
+        self.queues.iter().chain(self.filtered.iter().flat_map(|(_, queues)| queues))
     }
 
     pub fn reaches(&self, queue: QueueId) -> bool {
@@ -97,9 +122,23 @@ impl Vhost {
         self.queues.get(str::from_utf8(name).ok()?).copied()
     }
 
-    /// Whether clients may publish to the exchange.
-    pub fn check_publish(&self, exchange: &[u8]) -> Result<(), Refusal> {
-        if exchange.is_empty() { Ok(()) } else { self.entrance(exchange, Sender::Client).map(drop) }
+    pub fn enter(
+        &self,
+        who: &Principal,
+        exchange: &[u8],
+        sender: Sender,
+    ) -> Result<Entrance, Refusal> {
+        let name = String::from_utf8_lossy(exchange);
+        self.authorize(who, Access::Write, Resource::exchange(&self.name, &name))?;
+        let traffic = if exchange.is_empty() {
+            &self.traffic
+        } else {
+            &self.entrance(exchange, sender)?.traffic
+        };
+        Ok(Entrance {
+            traffic: traffic.clone(),
+            checks_topics: self.topic_patterns(who, &name).is_some(),
+        })
     }
 
     fn entrance(&self, name: &[u8], sender: Sender) -> Result<&Exchange, Refusal> {
@@ -124,6 +163,48 @@ impl Vhost {
         envelope: Envelope<'_>,
         route: &mut Route,
     ) -> Result<(), Refusal> {
+        self.route_watched(exchange, sender, envelope, route, |_, _| {})
+    }
+
+    /// Where a message would go now, and why. Internal exchanges may be asked too.
+    pub fn explain(
+        &self,
+        exchange: &[u8],
+        envelope: Envelope<'_>,
+    ) -> Result<(Route, Vec<Hop>), Refusal> {
+        let (mut route, mut visits) = (Route::default(), Vec::<(&Exchange, BTreeSet<_>)>::new());
+        self.route_watched(exchange, Sender::Broker, envelope, &mut route, |exchange, reached| {
+            match reached {
+                None => visits.push((exchange, BTreeSet::new())),
+                Some(destination) => {
+                    visits.last_mut().into_iter().for_each(|(_, all)| _ = all.insert(destination))
+                }
+            }
+        })?;
+        let mut hops = Vec::new();
+        for (Exchange { name, spec, holder, alternate, bindings, .. }, reached) in visits {
+            if holder.is_some_and(|holder| route.reaches(holder)) {
+                hops.push(Hop::Delay(name.clone()));
+            } else if reached.is_empty() {
+                hops.extend(alternate.clone().map(|other| Hop::Alternate(name.clone(), other)));
+            }
+            let taken =
+                reached.into_iter().flat_map(|each| bindings.leading_to(spec, each, envelope));
+            hops.extend(taken.map(|binding| Hop::Binding(name.clone(), binding.clone())));
+        }
+        Ok((route, hops))
+    }
+
+    /// `watch` is told of each exchange on the way, and then of each destination that it picks.
+    #[inline]
+    fn route_watched<'a>(
+        &'a self,
+        exchange: &[u8],
+        sender: Sender,
+        envelope: Envelope<'_>,
+        route: &mut Route,
+        watch: impl FnMut(&'a Exchange, Option<&'a Destination>),
+    ) -> Result<(), Refusal> {
         let mut queues = std::mem::take(&mut route.queues);
         queues.clear();
         *route =
@@ -131,7 +212,7 @@ impl Vhost {
         if exchange.is_empty() {
             route.queues.extend(envelope.keys.iter().filter_map(|key| self.queue_id(key)));
         } else {
-            self.follow(self.entrance(exchange, sender)?, sender, envelope, route)?;
+            self.follow(self.entrance(exchange, sender)?, sender, envelope, route, watch)?;
         }
         if route.steps > MAX_STEPS {
             *route = Route::default();
@@ -139,27 +220,28 @@ impl Vhost {
             return Err(RefusalKind::PreconditionFailed.because(text));
         }
         route.remove_repeats();
-        let queues =
-            || route.queues.iter().chain(route.filtered.iter().flat_map(|(_, queues)| queues));
-        let any_in =
-            |set: &HashSet<_>| !set.is_empty() && queues().any(|queue| set.contains(queue));
+        let any_in = |set: &HashSet<_>| {
+            !set.is_empty() && route.all_queues().any(|queue| set.contains(queue))
+        };
         (route.needs_arrival, route.may_refuse) = (any_in(&self.timing), any_in(&self.refusing));
         Ok(())
     }
 
     /// Visits each exchange that the message reaches once, so cycles are harmless. Ways without a
     /// filter go first, since a queue on one of them gets duplicates too.
-    fn follow(
-        &self,
-        first: &Exchange,
+    fn follow<'a>(
+        &'a self,
+        first: &'a Exchange,
         sender: Sender,
         envelope: Envelope<'_>,
         route: &mut Route,
+        mut watch: impl FnMut(&'a Exchange, Option<&'a Destination>),
     ) -> Result<(), Refusal> {
         let mut waiting = <[SmallVec<[(&Exchange, Option<Filter>); 2]>; 2]>::default();
         let mut seen = None::<HashSet<*const Exchange>>;
         let mut next = Some((first, None));
         while let Some((exchange, filter)) = next.filter(|_| route.steps <= MAX_STEPS) {
+            watch(exchange, None);
             route.is_repeatable &= exchange.holder.is_none() && exchange.bindings.are_repeatable();
             let delay = match exchange.holder.map(|_| delay_of(envelope.properties)) {
                 Some(Err(refusal)) if sender == Sender::Client => return Err(refusal),
@@ -179,6 +261,7 @@ impl Vhost {
                 let queues = route.queues_behind(filter);
                 exchange.bindings.matching(envelope, &mut steps, |destination| {
                     matched = true;
+                    watch(exchange, Some(destination));
                     match destination {
                         Destination::Queue(id) => queues.push(*id),
                         Destination::Exchange(name) => go_on(name),

@@ -13,7 +13,7 @@ use crate::{Binding, Destination, Name, Refusal, RefusalKind};
 const MAX_WEIGHT: i128 = 1_000_000;
 
 /// What a consistent hash is taken of.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Subject {
     #[default]
     RoutingKey,
@@ -36,27 +36,27 @@ impl Subject {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Method {
     Consistent(Subject),
     Modulus,
     Random,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Member {
     name: Name,
     key: Box<str>,
     destination: Destination,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Spread {
     method: Method,
     /// One for each binding, by name and key.
     members: Vec<Member>,
     /// For a consistent hash: by weight, the hash of each destination's name, and that
-    /// destination. A destination counts once, with its first key.
+    /// destination. A destination counts once, with its highest weight.
     contenders: BTreeMap<u32, Vec<(u64, Destination)>>,
 }
 
@@ -93,8 +93,9 @@ impl Spread {
     ) {
         let weight_in = |members: &[Member]| {
             let from = members.partition_point(|member| member.name < *name);
-            let mut namesakes = members[from..].iter().take_while(|member| member.name == *name);
-            weight(&namesakes.find(|member| member.destination == *destination)?.key).ok()
+            let namesakes = members[from..].iter().take_while(|member| member.name == *name);
+            let own = namesakes.filter(|member| member.destination == *destination);
+            own.filter_map(|member| weight(&member.key).ok()).max()
         };
         let before = weight_in(&self.members);
         change(&mut self.members);

@@ -6,7 +6,7 @@ use std::collections::btree_map::Entry;
 use crate::Destination;
 
 /// Destinations, each with the number of bindings that lead to it.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) enum Targets {
     #[default]
     None,

@@ -11,7 +11,7 @@ use crate::Destination;
 type Word = SmallVec<[u8; 16]>;
 type Nodes<'a> = SmallVec<[&'a Trie; 16]>;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Trie {
     literals: HashMap<Word, Trie>,
     star: Option<Box<Trie>>,

@@ -1,0 +1,211 @@
+//! Policies: settings for the queues and exchanges whose names match a pattern.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use leveret_message::{Table, TableRef, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::arguments::{MAX_TTL, show};
+use crate::{Name, Pattern, QueueEntry, Vhost};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PolicyKind {
+    Ordinary,
+    /// It caps what ordinary ones ask for.
+    Operator,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ApplyTo {
+    #[default]
+    All,
+    Queues,
+    ClassicQueues,
+    QuorumQueues,
+    Streams,
+    Exchanges,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Policy {
+    pub name: Name,
+    pub pattern: Pattern,
+    pub apply_to: ApplyTo,
+    pub priority: i64,
+    pub definition: Table,
+}
+
+#[derive(Clone, Copy)]
+enum Valid {
+    Name,
+    Number(i64, i64),
+    OneOf(&'static [&'static str]),
+    Age,
+}
+
+/// Which classic queues a policy with the key can apply to. As in RabbitMQ, one that does not apply
+/// is passed over whole.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Classic {
+    Any,
+    /// RabbitMQ has it only for quorum queues, so a policy must name classic queues to reach them.
+    IfNamed,
+    None,
+}
+
+const NATURAL: Valid = Valid::Number(0, i64::MAX);
+const PERIOD: Valid = Valid::Number(1, MAX_TTL as i64);
+
+/// Each key, its values, and whether operator policies may have it. Those from `queue-mode` on tune
+/// mechanisms that classic queues here have no need of.
+#[rustfmt::skip]
+const KEYS: [(&str, Valid, bool, Classic); 24] = [
+    ("alternate-exchange",            Valid::Name,                         false, Classic::Any),
+    ("dead-letter-exchange",          Valid::Name,                         false, Classic::Any),
+    ("dead-letter-routing-key",       Valid::Name,                         false, Classic::Any),
+    ("message-ttl",                   Valid::Number(0, MAX_TTL as i64),    true,  Classic::Any),
+    ("expires",                       PERIOD,                              true,  Classic::Any),
+    ("max-length",                    NATURAL,                             true,  Classic::Any),
+    ("max-length-bytes",              NATURAL,                             true,  Classic::Any),
+    ("overflow",                      Valid::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]), true, Classic::Any),
+    ("consumer-timeout",              NATURAL,                             false, Classic::Any),
+    ("delivery-limit",                Valid::Number(i64::MIN, i64::MAX),   true,  Classic::IfNamed),
+    ("delayed-retry-type",            Valid::OneOf(&["disabled", "all", "failed", "returned"]), false, Classic::IfNamed),
+    ("delayed-retry-min",             PERIOD,                              false, Classic::IfNamed),
+    ("delayed-retry-max",             PERIOD,                              false, Classic::IfNamed),
+    ("queue-mode",                    Valid::OneOf(&["default", "lazy"]),  false, Classic::Any),
+    ("queue-version",                 Valid::Number(1, 2),                 true,  Classic::Any),
+    ("queue-leader-locator",          Valid::OneOf(&["balanced", "client-local", "random", "least-leaders"]), false, Classic::Any),
+    ("stream-filter-size-bytes",      Valid::Number(16, 255),              false, Classic::Any),
+    ("dead-letter-strategy",          Valid::OneOf(&["at-most-once", "at-least-once"]), false, Classic::None),
+    ("max-in-memory-length",          NATURAL,                             true,  Classic::None),
+    ("max-in-memory-bytes",           NATURAL,                             true,  Classic::None),
+    ("target-group-size",             Valid::Number(1, i64::MAX),          true,  Classic::None),
+    ("initial-cluster-size",          NATURAL,                             false, Classic::None),
+    ("max-age",                       Valid::Age,                          false, Classic::None),
+    ("stream-max-segment-size-bytes", Valid::Number(0, 3_000_000_000),     false, Classic::None),
+];
+
+impl Valid {
+    fn allows(self, value: Value<'_>) -> bool {
+        match (self, value) {
+            (Self::Name, Value::String(name)) => name.len() <= 255,
+            (Self::OneOf(known), Value::String(text)) => {
+                known.iter().any(|each| each.as_bytes() == text)
+            }
+            (Self::Age, Value::String([digits @ .., unit])) => {
+                b"YMDhms".contains(unit)
+                    && !digits.is_empty()
+                    && digits.iter().all(u8::is_ascii_digit)
+            }
+            (Self::Number(least, most), _) => {
+                value.as_integer().is_some_and(|number| (least..=most).contains(&number))
+            }
+            _ => false,
+        }
+    }
+}
+
+impl Policy {
+    /// Says what is wrong with it.
+    pub(crate) fn check(&self, kind: PolicyKind) -> Result<(), String> {
+        self.pattern.check()?;
+        let definition = self.definition.view();
+        definition.iter().next().ok_or("no policy provided")?;
+        if kind == PolicyKind::Operator && self.apply_to == ApplyTo::Exchanges {
+            return Err("operator policies do not apply to exchanges".into());
+        }
+        for (key, value) in definition.iter() {
+            let key = String::from_utf8_lossy(key);
+            let known = KEYS.iter().find(|&&(name, _, for_operators, _)| {
+                name == key && (for_operators || kind == PolicyKind::Ordinary)
+            });
+            let (_, valid, ..) =
+                known.ok_or_else(|| format!("[{key}] are not recognised policy settings"))?;
+            if !valid.allows(value) {
+                return Err(format!("'{}' is not a valid {key}", show(value)));
+            }
+        }
+        let retries =
+            definition.get("delayed-retry-type").filter(|&kind| kind != Value::String(b"disabled"));
+        match retries.map(|_| definition.get("delayed-retry-min")) {
+            Some(None) => Err("delayed-retry-type needs delayed-retry-min".into()),
+            _ => Ok(()),
+        }
+    }
+
+    fn suits_queues(&self) -> bool {
+        let unsuitable = |classic| {
+            classic == Classic::None
+                || classic == Classic::IfNamed && self.apply_to != ApplyTo::ClassicQueues
+        };
+        matches!(self.apply_to, ApplyTo::All | ApplyTo::Queues | ApplyTo::ClassicQueues)
+            && !KEYS.iter().any(|&(key, .., classic)| {
+                unsuitable(classic) && self.definition.view().get(key).is_some()
+            })
+    }
+}
+
+/// Those of one kind in one virtual host.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Policies {
+    pub by_name: BTreeMap<Name, Arc<Policy>>,
+    /// Those for queues, and those for exchanges, highest priority first.
+    ranked: [Vec<Arc<Policy>>; 2],
+}
+
+impl Policies {
+    pub fn rank(&mut self) {
+        let mut all = Vec::from_iter(self.by_name.values().cloned());
+        all.sort_by_key(|policy| std::cmp::Reverse(policy.priority));
+        let for_queues = all.iter().filter(|policy| policy.suits_queues()).cloned().collect();
+        all.retain(|policy| matches!(policy.apply_to, ApplyTo::All | ApplyTo::Exchanges));
+        self.ranked = [for_queues, all];
+    }
+
+    pub fn for_queue(&self, name: &str) -> Option<Arc<Policy>> {
+        self.ranked[0].iter().find(|policy| policy.pattern.matches(name)).cloned()
+    }
+
+    pub fn for_exchange(&self, name: &str) -> Option<Arc<Policy>> {
+        self.ranked[1].iter().find(|policy| policy.pattern.matches(name)).cloned()
+    }
+}
+
+impl Vhost {
+    pub fn policies(&self, kind: PolicyKind) -> &BTreeMap<Name, Arc<Policy>> {
+        &self.policies[kind as usize].by_name
+    }
+}
+
+/// The lower of two limits, where a negative one is none. For anything else, the first.
+fn stricter<'a>(first: Value<'a>, second: Value<'a>) -> Value<'a> {
+    match first.as_integer().zip(second.as_integer()) {
+        Some((first, other)) if (other as u64) < first as u64 => second,
+        _ => first,
+    }
+}
+
+impl QueueEntry {
+    fn definitions(&self) -> impl Iterator<Item = TableRef<'_>> {
+        self.policies.iter().rev().flatten().map(|policy| policy.definition.view())
+    }
+
+    /// The value that counts for the argument `x-…`, which policies name without that prefix.
+    pub(crate) fn setting(&self, argument: &str) -> Option<Value<'_>> {
+        let from_policies =
+            self.definitions().filter_map(|definition| definition.get(&argument[2..]));
+        self.spec.arguments.view().get(argument).into_iter().chain(from_policies).reduce(stricter)
+    }
+
+    /// What its two policies ask for together.
+    pub fn policy_definition(&self) -> Table {
+        let mut merged = BTreeMap::new();
+        for (key, value) in self.definitions().flat_map(TableRef::iter) {
+            merged.entry(key).and_modify(|first| *first = stricter(*first, value)).or_insert(value);
+        }
+        merged.into_iter().collect()
+    }
+}
