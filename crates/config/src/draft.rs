@@ -32,8 +32,8 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub fn new(notices: Vec<String>) -> Self {
-        Self { config: Config { notices, ..Config::default() }, ..Self::default() }
+    pub fn new(config: Config) -> Self {
+        Self { config, ..Self::default() }
     }
 
     pub fn finish(self) -> Result<Config, Refusal> {

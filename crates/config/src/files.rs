@@ -16,6 +16,7 @@ const MAX_FILES: usize = 256;
 pub(crate) struct Contents {
     /// In the order read, with only the last setting of each key.
     pub settings: Vec<Setting>,
+    pub files: Vec<PathBuf>,
     pub notices: Vec<String>,
 }
 
@@ -58,13 +59,12 @@ pub(crate) fn beside(place: &Place, path: &str) -> PathBuf {
 #[derive(Default)]
 struct Reader {
     contents: Contents,
-    files_opened: usize,
 }
 
 impl Reader {
     fn open(&mut self, file: &Path) -> Result<String, Reason> {
-        self.files_opened += 1;
-        if self.files_opened > MAX_FILES {
+        self.contents.files.push(file.into());
+        if self.contents.files.len() > MAX_FILES {
             return Err(Reason::TooManyFiles(MAX_FILES));
         }
         read_text(file)
@@ -120,11 +120,11 @@ pub(crate) fn matching_files(directory: &Path, name: &str) -> Result<Vec<PathBuf
     Ok(files)
 }
 
-fn without_overridden(Contents { settings, mut notices }: Contents) -> Contents {
+fn without_overridden(Contents { settings, files, mut notices }: Contents) -> Contents {
     let mut seen = HashSet::new();
     let (mut settings, overridden): (Vec<_>, Vec<_>) =
         settings.into_iter().rev().partition(|setting| seen.insert(setting.key.clone()));
     settings.reverse();
     notices.extend(overridden.iter().rev().map(|early| early.notice("overridden by a later line")));
-    Contents { settings, notices }
+    Contents { settings, files, notices }
 }

@@ -27,7 +27,7 @@ use tracing::level_filters::LevelFilter;
 use crate::draft::Draft;
 pub use crate::error::ConfigError;
 pub use crate::listeners::Listener;
-pub use crate::logs::{LogFile, LogFormat};
+pub use crate::logs::{LogFile, LogFormat, log_level};
 use crate::substitution::Environment;
 pub use crate::tls::{ClientCertificates, LoginFrom, SanType, TlsOptions};
 
@@ -93,6 +93,8 @@ pub struct Config {
     /// The console's.
     pub log_format: LogFormat,
     pub log_file: Option<LogFile>,
+    /// The files that were read, in order.
+    pub files: Vec<PathBuf>,
     /// What the operator should hear about the file, such as settings that have no effect.
     pub notices: Vec<String>,
 }
@@ -254,6 +256,7 @@ impl Default for Config {
             log_level: LevelFilter::INFO,
             log_format: LogFormat::Plain,
             log_file: None,
+            files: Vec::new(),
             notices: Vec::new(),
         }
     }
@@ -274,8 +277,8 @@ impl Config {
         contents: files::Contents,
         environment: Environment,
     ) -> Result<Self, ConfigError> {
-        let files::Contents { settings, notices } = contents;
-        let mut draft = Draft::new(notices);
+        let files::Contents { settings, files, notices } = contents;
+        let mut draft = Draft::new(Self { files, notices, ..Self::default() });
         let mut refusals = Vec::new();
         for setting in &settings {
             let outcome = substitution::expand(setting, &settings, environment)

@@ -23,6 +23,18 @@ pub struct LogFile {
     pub format: LogFormat,
 }
 
+/// A level by its name in RabbitMQ.
+pub fn log_level(name: &str) -> Option<LevelFilter> {
+    match name {
+        "debug" => Some(LevelFilter::DEBUG),
+        "info" | "notice" => Some(LevelFilter::INFO),
+        "warning" => Some(LevelFilter::WARN),
+        "error" | "critical" | "alert" | "emergency" => Some(LevelFilter::ERROR),
+        "none" => Some(LevelFilter::OFF),
+        _ => None,
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct LogsDraft {
     pub console_off: Option<Setting>,

@@ -26,7 +26,7 @@ fn load_files(files: &[(&str, &[u8])]) -> Result<Config, String> {
     )
     .map_err(|error| error.to_string().replace(&prefix, ""))?;
     config.notices.iter_mut().for_each(|notice| *notice = notice.replace(&prefix, ""));
-    Ok(config)
+    Ok(Config { files: Vec::new(), ..config })
 }
 
 fn load(text: &str) -> Result<Config, String> {
@@ -361,6 +361,7 @@ fn files_and_variables_apply_in_rabbitmqs_order() {
     let config =
         discover(&[("DEFAULT_USER", "u"), ("DEFAULT_PASS", "p"), ("NODENAME", "n@h")]).unwrap();
     assert_eq!((&*config.default_user, config.default_pass.expose()), ("u", "p"));
+    assert_eq!(config.files, [path("rabbitmq.conf"), path("conf.d/1.conf")].map(PathBuf::from));
     assert_eq!(config.node_name.as_deref(), Some("n@h"));
     let error = discover(&[("DEFAULT_VHOST", &"v".repeat(256))]).unwrap_err();
     assert_eq!(error, "RABBITMQ_DEFAULT_VHOST: expected 1 to 255 bytes of text");

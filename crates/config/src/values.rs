@@ -10,7 +10,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::error::Reason;
 use crate::syntax::Setting;
-use crate::{AUTH_MECHANISMS, LogFormat, Secret, Threshold, files};
+use crate::{AUTH_MECHANISMS, LogFormat, Secret, Threshold, files, log_level};
 
 /// From the protocol's smallest frame to a size that leaves room for sums in 32 bits.
 const FRAME_SIZES: RangeInclusive<u32> = 4096..=1 << 30;
@@ -165,14 +165,8 @@ impl Setting {
     }
 
     pub fn log_level(&self) -> Result<LevelFilter, Reason> {
-        match self.value.as_str() {
-            "debug" => Ok(LevelFilter::DEBUG),
-            "info" | "notice" => Ok(LevelFilter::INFO),
-            "warning" => Ok(LevelFilter::WARN),
-            "error" | "critical" | "alert" | "emergency" => Ok(LevelFilter::ERROR),
-            "none" => Ok(LevelFilter::OFF),
-            _ => Err(Reason::expected("one of debug, info, warning, error, critical, none")),
-        }
+        let expected = || Reason::expected("one of debug, info, warning, error, critical, none");
+        log_level(&self.value).ok_or_else(expected)
     }
 
     pub fn log_format(&self) -> Result<LogFormat, Reason> {

@@ -20,7 +20,7 @@ pub fn client_config(ca_file: Option<&Path>) -> Result<ClientConfig> {
             authorities
         }
     };
-    let builder = ClientConfig::builder_with_provider(Arc::new(provider::with_all_ciphers()));
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider::crypto_provider()));
     Ok(builder
         .with_safe_default_protocol_versions()?
         .with_root_certificates(authorities)

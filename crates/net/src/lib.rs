@@ -20,5 +20,6 @@ pub use crate::acceptor::{Accepted, Acceptor, Listener};
 pub use crate::certificates::Certificates;
 pub use crate::client::client_config;
 pub use crate::facts::{PeerCertificate, TlsFacts};
+pub use crate::provider::crypto_provider;
 pub use crate::socket::socket_permits;
 pub use crate::stream::Stream;

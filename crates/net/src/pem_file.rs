@@ -66,9 +66,9 @@ impl PemFile {
             ("ENCRYPTED PRIVATE KEY", Some(password)) => {
                 let encrypted = EncryptedPrivateKeyInfoRef::try_from(key.contents()).ok();
                 let plain = encrypted.and_then(|key| key.decrypt(password.expose()).ok());
-                let hint = "if the password is right, the cipher is too old";
+                let hint = "the password is wrong, or else the cipher is too old";
                 plain
-                    .with_context(|| format!("cannot decrypt {path}; {hint}: {convert}"))?
+                    .with_context(|| format!("cannot decrypt {path}: {hint} ({convert})"))?
                     .as_bytes()
                     .into()
             }

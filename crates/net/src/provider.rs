@@ -6,13 +6,13 @@
 use rustls::crypto::{CryptoProvider, ring};
 
 #[expect(deprecated, reason = "rustls warns of that price")]
-pub(crate) fn with_all_ciphers() -> CryptoProvider {
+pub fn crypto_provider() -> CryptoProvider {
     ring::default_provider()
 }
 
 /// `ciphers` are IANA's numbers, best first.
 pub(crate) fn with_ciphers(ciphers: &[u16]) -> CryptoProvider {
-    let all = with_all_ciphers();
+    let all = crypto_provider();
     let suite =
         |&number: &u16| all.cipher_suites.iter().find(|suite| suite.suite() == number.into());
     CryptoProvider { cipher_suites: ciphers.iter().filter_map(suite).copied().collect(), ..all }

@@ -14,6 +14,9 @@ use tokio_rustls::server::TlsStream;
 use crate::read_ahead::ReadAhead;
 use crate::{Certificates, TlsFacts};
 
+/// The most that is encrypted for one system call, and so the most that waits for a full socket.
+const WRITE_LEN: usize = 256 << 10;
+
 /// With TLS, what was written may wait in a buffer until the stream is flushed.
 pub struct Stream {
     transport: Transport,
@@ -47,6 +50,7 @@ impl Stream {
         })?;
         let (reader, session) = stream.get_mut();
         reader.enabled = true;
+        session.set_buffer_limit(Some(WRITE_LEN));
         let facts = TlsFacts::of(session, certificates.options().login_from)?;
         let transport = Transport::Tls(Box::new(Tls { stream, failure: None }));
         Ok((Self { transport, _permit: permit }, facts))
