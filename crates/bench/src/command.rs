@@ -1,10 +1,11 @@
 //! The `leveret bench` command.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::{Watch, Workload, amqp, interrupt};
+use crate::{Uri, Watch, Workload, amqp, interrupt};
 
 /// Measure the throughput and latency of an AMQP 0-9-1 broker
 ///
@@ -15,10 +16,14 @@ use crate::{Watch, Workload, amqp, interrupt};
 #[group(id = "bench")]
 #[command(after_long_help = EXAMPLES)]
 pub struct Args {
-    /// The broker, as amqp://USER:PASSWORD@HOST:PORT/VHOST [defaults: guest, guest, 5672, /]
+    /// The broker, as amqp[s]://USER:PASSWORD@HOST:PORT/VHOST [defaults: guest, guest, 5672 or 5671, /]
     // Not parsed by clap, whose errors quote the value.
     #[arg(env = "AMQP_URI", hide_env_values = true)]
     uri: String,
+
+    /// With amqps://, trust the authorities in this PEM file [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
 
     /// Print the result as JSON
     #[arg(long)]
@@ -48,7 +53,7 @@ Examples:
     leveret bench amqp://localhost --rate 10000 --delay 100..900";
 
 pub fn run(args: Args) -> Result<()> {
-    let uri = args.uri.parse()?;
+    let uri = Uri::parse(&args.uri, args.ca_file.as_deref())?;
     interrupt::catch()?;
     let watch = Watch { live: !args.quiet, broker_pid: args.broker_pid };
     let report = amqp::measure(&uri, &args.workload, watch)?;

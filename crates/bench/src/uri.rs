@@ -1,12 +1,16 @@
 //! Where a broker is and how to log in to it.
 
 use std::fmt;
+use std::path::Path;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fluent_uri::pct_enc::{EStr, Encoder};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
 
-/// An `amqp://` URI. Neither its `Display` nor its parse errors show the password.
+/// An `amqp://` or `amqps://` URI. Neither its `Display` nor its parse errors show the password.
 #[derive(Clone)]
 pub struct Uri {
     pub(crate) user: String,
@@ -14,6 +18,7 @@ pub struct Uri {
     /// `host:port`
     pub(crate) address: String,
     pub(crate) vhost: String,
+    pub(crate) tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
 }
 
 /// An unescaped password spills into other parts of the URI, so errors quote no part.
@@ -24,12 +29,20 @@ impl FromStr for Uri {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text, None)
+    }
+}
+
+impl Uri {
+    /// With `amqps://`, trusts the authorities in `ca_file`, or else the system's.
+    pub fn parse(text: &str, ca_file: Option<&Path>) -> Result<Self> {
         let uri = fluent_uri::Uri::parse(text).map_err(|_| anyhow!(EXPECTED))?;
-        match uri.scheme().as_str().to_ascii_lowercase().as_str() {
-            "amqp" => {}
-            "amqps" => bail!("the load generator does not support TLS (amqps://)"),
+        let (is_tls, usual_port) = match uri.scheme().as_str().to_ascii_lowercase().as_str() {
+            "amqp" => (false, 5672),
+            "amqps" => (true, 5671),
             _ => bail!(EXPECTED),
-        }
+        };
+        ensure!(is_tls || ca_file.is_none(), "a file of authorities needs an amqps:// URI");
         let authority = uri.authority().context(EXPECTED)?;
         let has_extras = uri.has_query() || uri.has_fragment();
         ensure!(!has_extras && !uri.path().as_str().contains('@'), EXPECTED);
@@ -42,12 +55,17 @@ impl FromStr for Uri {
             },
         };
         let host = Some(authority.host()).filter(|host| !host.is_empty()).unwrap_or("localhost");
-        let port = authority.port_to_u16().map_err(|_| anyhow!(EXPECTED))?.unwrap_or(5672);
+        let port = authority.port_to_u16().map_err(|_| anyhow!(EXPECTED))?.unwrap_or(usual_port);
         let vhost = match uri.path().split_once('/') {
             Some((_, vhost)) if !vhost.is_empty() => decode(vhost)?,
             _ => "/".into(),
         };
-        Ok(Self { user, password, address: format!("{host}:{port}"), vhost })
+        let tls = is_tls.then(|| {
+            let name = ServerName::try_from(host.trim_matches(['[', ']']))
+                .map_err(|_| anyhow!(EXPECTED))?;
+            anyhow::Ok((Arc::new(leveret_net::client_config(ca_file)?), name.to_owned()))
+        });
+        Ok(Self { user, password, address: format!("{host}:{port}"), vhost, tls: tls.transpose()? })
     }
 }
 
@@ -86,7 +104,7 @@ mod tests {
         assert!(!uri.to_string().contains("secret"));
         for text in [
             "ann:secret@host",
-            "amqps://ann:secret@host",
+            "https://ann:secret@host",
             "amqp://ann:secret",
             "amqp://ann:secret@host:99999",
             "amqp://ann:12/secret@host",

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use leveret_bench::amqp::{self, Client};
 use leveret_bench::{Report, Uri, Watch, Workload};
 
@@ -11,6 +11,8 @@ pub const PATIENCE: Duration = Duration::from_secs(300);
 
 pub trait Broker {
     fn uri(&self) -> &Uri;
+
+    fn tls_uri(&self) -> Option<&Uri>;
 
     /// `None` if its CPU time and memory cannot be read.
     fn pid(&self) -> Option<u32>;
@@ -27,6 +29,14 @@ pub trait Broker {
     }
 
     fn load(&self, workload: &Workload) -> Result<Report> {
-        amqp::measure(self.uri(), workload, Watch { live: false, broker_pid: self.pid() })
+        self.load_at(self.uri(), workload)
+    }
+
+    fn load_over_tls(&self, workload: &Workload) -> Result<Report> {
+        self.load_at(self.tls_uri().context("it has no TLS listener")?, workload)
+    }
+
+    fn load_at(&self, uri: &Uri, workload: &Workload) -> Result<Report> {
+        amqp::measure(uri, workload, Watch { live: false, broker_pid: self.pid() })
     }
 }

@@ -14,8 +14,14 @@ use tempfile::TempDir;
 use super::broker::{Broker, PATIENCE};
 
 const CONFIG_FILE: &str = "leveret.conf";
-/// Any free port; and its stderr is ours, which routine lines would clutter.
-const BASE_CONFIG: &str = "listeners.tcp.1 = 127.0.0.1:0\nlog.console.level = warning";
+const CERTIFICATE_FILE: &str = "certificate.pem";
+/// Any free ports; and its stderr is ours, which routine lines would clutter.
+const BASE_CONFIG: &str = "
+    listeners.tcp.1 = 127.0.0.1:0
+    management.tcp.ip = 127.0.0.1
+    management.tcp.port = 0
+    prometheus.tcp.listener = 127.0.0.1:0
+    log.console.level = warning";
 
 fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
@@ -43,25 +49,40 @@ pub fn build(profile: &str) -> Result<PathBuf> {
 pub struct Leveret {
     // Before `home`, so that it ends before its files go.
     process: Process,
-    uri: Uri,
+    uris: Uris,
     start_time: Duration,
     binary: PathBuf,
     home: TempDir,
 }
 
+struct Uris {
+    plain: Uri,
+    tls: Option<Uri>,
+}
+
 impl Leveret {
     /// `settings` are further lines for its configuration.
-    pub fn start(binary: &Path, settings: &[String]) -> Result<Self> {
+    pub fn start(binary: &Path, settings: &[String], with_tls: bool) -> Result<Self> {
         fs::create_dir_all(scratch_dir())?;
         let home = tempfile::Builder::new().prefix("node-").tempdir_in(scratch_dir())?;
-        let config = format!("{BASE_CONFIG}\n{}\n", settings.join("\n"));
+        let mut config = format!("{BASE_CONFIG}\n{}\n", settings.join("\n"));
+        if with_tls {
+            let own = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
+            fs::write(
+                home.path().join(CERTIFICATE_FILE),
+                own.cert.pem() + &own.signing_key.serialize_pem(),
+            )?;
+            config += &format!(
+                "listeners.ssl.1 = 127.0.0.1:0\nssl_options.certfile = {CERTIFICATE_FILE}"
+            );
+        }
         fs::write(home.path().join(CONFIG_FILE), config)?;
-        let (process, uri, start_time) = launch(binary, home.path())?;
-        Ok(Self { process, uri, start_time, binary: binary.into(), home })
+        let (process, uris, start_time) = launch(binary, home.path())?;
+        Ok(Self { process, uris, start_time, binary: binary.into(), home })
     }
 }
 
-fn launch(binary: &Path, home: &Path) -> Result<(Process, Uri, Duration)> {
+fn launch(binary: &Path, home: &Path) -> Result<(Process, Uris, Duration)> {
     let mut command = Command::new(binary);
     command.arg("serve").arg("--config").arg(home.join(CONFIG_FILE));
     command.arg("--data-dir").arg(home.join("data"));
@@ -70,16 +91,20 @@ fn launch(binary: &Path, home: &Path) -> Result<(Process, Uri, Duration)> {
     let began = Instant::now();
     let child = command.spawn().with_context(|| format!("cannot run {}", binary.display()))?;
     let mut process = Process(child);
-    let uri = process.await_ready()?;
-    let client = Client::connect(&uri, PATIENCE)?;
+    let uris = process.await_ready(home)?;
+    let client = Client::connect(&uris.plain, PATIENCE)?;
     let start_time = began.elapsed();
     client.close()?;
-    Ok((process, uri, start_time))
+    Ok((process, uris, start_time))
 }
 
 impl Broker for Leveret {
     fn uri(&self) -> &Uri {
-        &self.uri
+        &self.uris.plain
+    }
+
+    fn tls_uri(&self) -> Option<&Uri> {
+        self.uris.tls.as_ref()
     }
 
     fn pid(&self) -> Option<u32> {
@@ -88,7 +113,7 @@ impl Broker for Leveret {
 
     fn restart(&mut self) -> Result<bool> {
         self.process.kill();
-        (self.process, self.uri, self.start_time) = launch(&self.binary, self.home.path())?;
+        (self.process, self.uris, self.start_time) = launch(&self.binary, self.home.path())?;
         Ok(true)
     }
 
@@ -101,14 +126,19 @@ impl Broker for Leveret {
 struct Process(Child);
 
 impl Process {
-    fn await_ready(&mut self) -> Result<Uri> {
-        let mut address = None;
+    fn await_ready(&mut self, home: &Path) -> Result<Uris> {
+        let (mut plain, mut tls) = (None, None);
         for line in BufReader::new(self.0.stdout.as_mut().context("no stdout")?).lines() {
             let line = line?;
             if let Some(listener) = line.strip_prefix("AMQP 0-9-1 listening on ") {
-                address.get_or_insert(format!("amqp://{listener}"));
+                plain.get_or_insert(format!("amqp://{listener}").parse()?);
+            } else if let Some(listener) = line.strip_prefix("AMQP 0-9-1 over TLS listening on ") {
+                tls = Some(Uri::parse(
+                    &format!("amqps://{listener}"),
+                    Some(&home.join(CERTIFICATE_FILE)),
+                )?);
             } else if line == "Leveret is ready" {
-                return address.context("Leveret printed no AMQP address")?.parse();
+                return Ok(Uris { plain: plain.context("Leveret printed no AMQP address")?, tls });
             }
         }
         bail!("Leveret ended before it was ready: {}", self.0.wait()?)

@@ -129,6 +129,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut results = Results::default();
     for row in rows.take_while(|_| interrupt::check().is_ok()) {
         let peer = peer.as_mut().filter(|_| row.suits_peer(args.skip_slow_peer));
+        let peer = peer.filter(|peer| !row.needs_tls() || peer.tls_uri().is_some());
         let mut measured = Measured::default();
         if let Err(failure) = measure(args, row, binary.as_deref(), peer, &mut measured) {
             eprintln!("{}: {failure:#}", row.name);
@@ -161,7 +162,11 @@ fn measure(
     };
     for _ in 0..if row.scenario.is_repeated() { scale.runs } else { 1 } {
         if let Some(binary) = binary {
-            trial("Leveret", &mut Leveret::start(binary, &args.set)?, &mut measured.leveret)?;
+            trial(
+                "Leveret",
+                &mut Leveret::start(binary, &args.set, row.needs_tls())?,
+                &mut measured.leveret,
+            )?;
         }
         if let Some(peer) = peer.as_deref_mut() {
             if !row.scenario.is_repeated() {

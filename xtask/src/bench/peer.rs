@@ -1,6 +1,7 @@
 //! Another broker, which the developer runs and may give us commands to control.
 
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -22,6 +23,14 @@ pub struct Args {
     #[arg(long, value_name = "URI")]
     peer: Option<String>,
 
+    /// Its TLS listener, as amqps://...; without one it is left out of the TLS rows
+    #[arg(long, value_name = "URI", requires = "peer")]
+    peer_tls: Option<String>,
+
+    /// The authority of its certificate, in PEM [default: the system's]
+    #[arg(long, value_name = "FILE", requires = "peer_tls")]
+    peer_ca_file: Option<PathBuf>,
+
     /// Its process id, for CPU and memory figures; or a shell command that prints it
     #[arg(long, value_name = "PID|COMMAND", requires = "peer")]
     peer_pid: Option<String>,
@@ -38,6 +47,7 @@ pub struct Args {
 pub struct Peer {
     args: Args,
     uri: Uri,
+    tls_uri: Option<Uri>,
     pid: Option<u32>,
     start_time: Option<Duration>,
 }
@@ -49,8 +59,18 @@ impl Peer {
             args.peer_kill.is_none() || args.fixed_pid().is_none(),
             "a restart changes the peer's process id: give --peer-pid a command that prints it"
         );
-        let peer =
-            Self { args: args.clone(), uri: uri.parse()?, pid: args.pid()?, start_time: None };
+        let tls_uri = args
+            .peer_tls
+            .as_ref()
+            .map(|uri| Uri::parse(uri, args.peer_ca_file.as_deref()))
+            .transpose()?;
+        let peer = Self {
+            args: args.clone(),
+            uri: uri.parse()?,
+            tls_uri,
+            pid: args.pid()?,
+            start_time: None,
+        };
         peer.connect()?.close()?;
         Ok(Some(peer))
     }
@@ -102,6 +122,10 @@ fn shell(command: &str) -> Command {
 impl Broker for Peer {
     fn uri(&self) -> &Uri {
         &self.uri
+    }
+
+    fn tls_uri(&self) -> Option<&Uri> {
+        self.tls_uri.as_ref()
     }
 
     fn pid(&self) -> Option<u32> {

@@ -33,6 +33,9 @@ impl Trial<'_> {
         let workload = self.scale.workload(row)?;
         match row.scenario {
             Scenario::Rate => self.record(Figure::rate("rate", &self.broker.load(&workload)?)),
+            Scenario::TlsRate => {
+                self.record(Figure::rate("rate", &self.broker.load_over_tls(&workload)?))
+            }
             Scenario::Latency => {
                 let figures = latency_figures(&self.broker.load(&workload)?)?;
                 figures.into_iter().for_each(|figure| self.record(figure));

@@ -14,6 +14,7 @@ pub struct Row {
 #[derive(Clone, Copy)]
 pub enum Scenario {
     Rate,
+    TlsRate,
     Latency,
     /// How late the messages that the broker holds back arrive.
     Lateness,
@@ -32,6 +33,7 @@ pub enum Scenario {
 
 use Scenario::{
     Backlog, Connections, Delayed, Latency, Lateness, Queues, Rate, Requeue, Start, Survival,
+    TlsRate,
 };
 
 const KB: f64 = 1e3;
@@ -109,6 +111,13 @@ const ROWS: &[Row] = &[
         scenario: Rate,
         options: "--size 256 --persistent --confirm 1000 --ack 100 --dead-letter",
         targets: &[("rate", TimesPeer(12.0))],
+    },
+    Row { name: "tls-16b", scenario: TlsRate, options: "", targets: &[("rate", TimesPeer(10.0))] },
+    Row {
+        name: "tls-1k-safe",
+        scenario: TlsRate,
+        options: "--size 1KiB --persistent --confirm 1000 --ack 100",
+        targets: &[("rate", TimesPeer(10.0))],
     },
     // Shapes without a target, to find cliffs.
     Row {
@@ -267,6 +276,10 @@ pub fn find(name: &str) -> Option<&'static Row> {
 }
 
 impl Row {
+    pub fn needs_tls(&self) -> bool {
+        matches!(self.scenario, TlsRate)
+    }
+
     pub fn suits_peer(&self, skip_slow: bool) -> bool {
         let is_skipped = skip_slow && matches!(self.scenario, Backlog(_));
         !is_skipped && LEVERET_ONLY.iter().all(|row| row.name != self.name)
@@ -276,7 +289,7 @@ impl Row {
 impl Scenario {
     /// Whether it is run several times for a median. The others need a newly started broker.
     pub fn is_repeated(self) -> bool {
-        matches!(self, Rate | Latency | Lateness)
+        matches!(self, Rate | TlsRate | Latency | Lateness)
     }
 }
 

@@ -4,21 +4,26 @@ use std::io::{ErrorKind, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use leveret_amqp091_codec::{Frame, FrameKind, LongStr, Method, MethodId, PROTOCOL_HEADER, frame};
 use leveret_message::{Table, Value};
+use rustls::ClientConnection;
 
 use super::control::{CLOSE, unexpected};
 use super::{CHANNEL, MAX_PAYLOAD};
 use crate::Uri;
-use crate::engine::Inbox;
+use crate::engine::{Inbox, Transport};
 
 const CONNECTION_CLASS: u16 = 10;
 const MIN_FRAME_MAX: usize = 4096;
 
+#[derive(Debug, thiserror::Error)]
+#[error("no answer from the broker for {0:?}")]
+pub struct Silence(Duration);
+
 /// A connection with one open channel and no heartbeats.
 pub struct Client {
-    socket: TcpStream,
+    transport: Transport,
     timeout: Duration,
     inbox: Inbox,
     outbox: Vec<u8>,
@@ -28,11 +33,11 @@ pub struct Client {
 impl Client {
     /// `timeout` bounds each wait for the broker.
     pub fn connect(uri: &Uri, timeout: Duration) -> Result<Self> {
-        let socket = open_socket(&uri.address, timeout)
+        let transport = open_transport(uri, timeout)
             .with_context(|| format!("cannot connect to {}", uri.address))?;
         let outbox = PROTOCOL_HEADER.to_vec();
         let mut client =
-            Self { socket, timeout, inbox: Inbox::default(), outbox, max_payload: MAX_PAYLOAD };
+            Self { transport, timeout, inbox: Inbox::default(), outbox, max_payload: MAX_PAYLOAD };
         client.log_in(uri).with_context(|| format!("cannot log in to {uri}"))?;
         client.call(Method::ChannelOpen)?;
         Ok(client)
@@ -90,12 +95,38 @@ impl Client {
         }
     }
 
-    fn flush_and_read(&mut self) -> Result<()> {
-        let written = self.socket.write_all(&self.outbox);
+    /// Queues the content of the `basic.publish` that was just sent.
+    pub fn send_content(&mut self, properties: &[u8], body: &[u8]) {
+        frame::write_content(CHANNEL, properties, body, self.max_payload, &mut self.outbox);
+    }
+
+    pub fn unsent_len(&self) -> usize {
+        self.outbox.len()
+    }
+
+    /// The next frame of those that have been read.
+    pub fn take_frame(&mut self) -> Result<Option<Frame<'_>>> {
+        let len = Frame::parse(self.inbox.unread(), MAX_PAYLOAD)?.map(|frame| frame.wire_len());
+        Ok(len.map_or(Ok(None), |len| Frame::parse(self.inbox.take(len), MAX_PAYLOAD))?)
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        let written = self.transport.write_all(&self.outbox).and_then(|()| self.transport.flush());
         self.outbox.clear();
-        match written.and_then(|()| self.inbox.read_from(&self.socket)) {
+        self.explain(written)
+    }
+
+    /// Reads once, unless a signal comes first.
+    pub fn flush_and_read(&mut self) -> Result<()> {
+        self.flush()?;
+        let read = self.inbox.read_from(&mut self.transport);
+        self.explain(read)
+    }
+
+    fn explain(&self, outcome: std::io::Result<()>) -> Result<()> {
+        match outcome {
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
-                bail!("no answer from the broker for {:?}", self.timeout)
+                Err(Silence(self.timeout).into())
             }
             Err(error) if error.kind() == ErrorKind::Interrupted => Ok(()),
             outcome => Ok(outcome?),
@@ -110,9 +141,15 @@ impl Client {
         self.max_payload
     }
 
-    pub(super) fn into_parts(self) -> (TcpStream, Inbox) {
-        (self.socket, self.inbox)
+    pub(super) fn into_parts(self) -> (Transport, Inbox) {
+        (self.transport, self.inbox)
     }
+}
+
+fn open_transport(uri: &Uri, timeout: Duration) -> Result<Transport> {
+    let socket = open_socket(&uri.address, timeout)?;
+    let Some((config, name)) = uri.tls.clone() else { return Ok(Transport::plain(socket)) };
+    Transport::tls(socket, ClientConnection::new(config, name)?).context("the TLS handshake failed")
 }
 
 fn open_socket(address: &str, timeout: Duration) -> Result<TcpStream> {
@@ -141,7 +178,7 @@ fn client_properties() -> Table {
     ];
     let capabilities = Table::from_iter(capabilities.map(|name| (name, Value::Bool(true))));
     Table::from_iter([
-        ("product", Value::String(b"leveret bench")),
+        ("product", Value::String(b"leveret")),
         ("capabilities", Value::Table(capabilities.view())),
     ])
 }

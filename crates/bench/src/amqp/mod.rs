@@ -14,13 +14,14 @@ use anyhow::{Context, Result, ensure};
 use leveret_amqp091_codec::Method;
 
 use batch::Batch;
-pub use client::Client;
+pub use client::{Client, Silence};
 use consumer::Consumer;
 use control::Farewell;
+pub use control::unexpected;
 use publisher::Publisher;
 pub use topology::Topology;
 
-use crate::engine::{Inbox, Link};
+use crate::engine::{Inbox, Link, Transport};
 use crate::traffic::{Layout, Sink, Source};
 use crate::{Report, Uri, Watch, Workload, interrupt, monitor, relay};
 
@@ -140,8 +141,8 @@ pub fn measure_relay(workload: &Workload) -> Result<Report> {
     let publisher = Publisher::new(Source::new(workload, 0), batch, Farewell::Needless);
     let consumer = Consumer::new(workload, Some(Sink::new(workload, 0)), Farewell::Needless);
     let links = vec![
-        Link::new("publisher".into(), (publishing, Inbox::default()), publisher)?,
-        Link::new("consumer".into(), (consuming, Inbox::default()), consumer)?,
+        Link::new("publisher".into(), (Transport::plain(publishing), Inbox::default()), publisher)?,
+        Link::new("consumer".into(), (Transport::plain(consuming), Inbox::default()), consumer)?,
     ];
     monitor::measure(links, workload, Watch::default())
 }

@@ -7,7 +7,7 @@ use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
-use super::{Inbox, Session, Turn, Wait};
+use super::{Inbox, Session, Transport, Turn, Wait};
 
 /// A turn ends at either limit, so that a publisher cannot starve the consumers on its thread.
 const WRITES_PER_TURN: usize = 16;
@@ -15,7 +15,7 @@ const BYTES_PER_TURN: usize = 256 * 1024;
 
 pub struct Link {
     name: String,
-    socket: TcpStream,
+    transport: Transport<TcpStream>,
     pub session: Box<dyn Session>,
     inbox: Inbox,
     /// How much of the session's output has been sent.
@@ -29,25 +29,27 @@ impl Link {
     /// `inbox` holds whatever was read beyond the handshake.
     pub fn new(
         name: String,
-        (socket, inbox): (std::net::TcpStream, Inbox),
+        (transport, inbox): (Transport, Inbox),
         session: impl Session + 'static,
     ) -> Result<Self> {
-        socket.set_nonblocking(true)?;
-        socket.set_nodelay(true)?;
         Ok(Self {
             name,
-            socket: TcpStream::from_std(socket),
+            readable: transport.may_hold_more(),
+            transport: transport.into_non_blocking()?,
             session: Box::new(session),
             inbox,
             sent: 0,
-            readable: false,
             writable: true,
             hung_up: false,
         })
     }
 
     pub(super) fn register(&mut self, registry: &Registry, token: Token) -> Result<()> {
-        Ok(registry.register(&mut self.socket, token, Interest::READABLE | Interest::WRITABLE)?)
+        Ok(registry.register(
+            &mut self.transport.socket,
+            token,
+            Interest::READABLE | Interest::WRITABLE,
+        )?)
     }
 
     pub(super) fn notice(&mut self, event: &Event) {
@@ -69,10 +71,13 @@ impl Link {
         if !self.readable {
             return Ok(());
         }
-        match self.inbox.read_from(&self.socket) {
+        match self.inbox.read_from(&mut self.transport) {
             Ok(()) => {
                 // On Unix a short read proves the socket empty, which saves a call that would fail.
-                self.readable = self.inbox.was_filled() || self.hung_up || !cfg!(unix);
+                self.readable = self.inbox.was_filled()
+                    || self.transport.may_hold_more()
+                    || self.hung_up
+                    || !cfg!(unix);
                 let now = turn.progress.now();
                 let handled = self.session.receive(turn, now, self.inbox.unread())?;
                 self.inbox.take(handled);
@@ -84,6 +89,10 @@ impl Link {
     }
 
     fn write(&mut self, turn: &mut Turn) -> Result<Wait> {
+        match self.transport.flush() {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => self.writable = false,
+            flushed => flushed?,
+        }
         let (mut writes, mut bytes) = (0, 0);
         while writes < WRITES_PER_TURN && bytes < BYTES_PER_TURN {
             if self.sent == self.session.output().len() {
@@ -95,7 +104,7 @@ impl Link {
             if !self.writable {
                 return Ok(Wait::Socket);
             }
-            match self.socket.write(&self.session.output()[self.sent..]) {
+            match self.transport.write(&self.session.output()[self.sent..]) {
                 Ok(count) => {
                     self.sent += count;
                     (writes, bytes) = (writes + 1, bytes + count);

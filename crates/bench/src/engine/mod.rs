@@ -3,6 +3,7 @@
 mod alarm;
 mod inbox;
 mod link;
+mod transport;
 mod worker;
 
 use std::thread;
@@ -11,6 +12,7 @@ use anyhow::{Result, anyhow};
 
 pub use inbox::Inbox;
 pub use link::Link;
+pub use transport::Transport;
 use worker::{Desk, Worker};
 
 use crate::progress::{Nanos, Phase, Progress, Tally};
