@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -83,6 +84,8 @@ impl Plugins {
         let write = || {
             let mut file = tempfile::NamedTempFile::new_in(data_dir)?;
             self.disabled.iter().try_for_each(|name| writeln!(file, "{name}"))?;
+            // Root may be the one who writes it, and the node must still read it.
+            let _ = fchown(&file, Some(fs::metadata(data_dir)?.uid()), None);
             file.as_file().sync_all()?;
             file.persist(&path)?;
             File::open(data_dir)?.sync_all()
