@@ -17,6 +17,8 @@ struct Tls {
     session: ClientConnection,
     /// rustls alone would read 4 KiB at a time.
     ciphertext: Inbox,
+    /// Whether the last read emptied the socket. One that was served from the buffers did not look.
+    drained: bool,
 }
 
 impl Transport {
@@ -28,7 +30,10 @@ impl Transport {
         while session.is_handshaking() {
             session.complete_io(&mut socket)?;
         }
-        Ok(Self { socket, tls: Some(Box::new(Tls { session, ciphertext: Inbox::default() })) })
+        Ok(Self {
+            socket,
+            tls: Some(Box::new(Tls { session, ciphertext: Inbox::default(), drained: false })),
+        })
     }
 
     pub fn into_non_blocking(self) -> io::Result<Transport<mio::net::TcpStream>> {
@@ -42,18 +47,17 @@ impl<S> Transport<S> {
     /// Whether more may be readable, even after a short read, with no news from the socket.
     pub fn may_hold_more(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| {
-            tls.ciphertext.was_filled()
-                || !tls.ciphertext.unread().is_empty()
-                || !tls.session.wants_read()
+            !tls.drained || !tls.ciphertext.unread().is_empty() || !tls.session.wants_read()
         })
     }
 }
 
 impl<S: Read> Read for Transport<S> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let Some(Tls { session, ciphertext }) = self.tls.as_deref_mut() else {
+        let Some(Tls { session, ciphertext, drained }) = self.tls.as_deref_mut() else {
             return self.socket.read(out);
         };
+        *drained = false;
         let mut len = 0;
         loop {
             match session.reader().read(&mut out[len..]) {
@@ -66,7 +70,10 @@ impl<S: Read> Read for Transport<S> {
                     session.process_new_packets().map_err(io::Error::other)?;
                 }
                 Err(_) if len > 0 => return Ok(len),
-                Err(_) => ciphertext.read_from(&mut self.socket)?,
+                Err(_) => {
+                    ciphertext.read_from(&mut self.socket)?;
+                    *drained = !ciphertext.was_filled();
+                }
             }
         }
     }
