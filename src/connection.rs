@@ -8,10 +8,9 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use leveret_amqp091::{Session, Stall};
+use leveret_net::Stream;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::runtime::Handle;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use crate::buffers;
@@ -33,7 +32,6 @@ pub struct Connection {
     event_loops: Arc<[Handle]>,
     /// The turns to go, and the shard that it then moves to unless its traffic has chosen one.
     spread_to: Option<(u8, usize)>,
-    _socket_permit: OwnedSemaphorePermit,
 }
 
 enum Next {
@@ -43,51 +41,42 @@ enum Next {
 }
 
 impl Connection {
-    pub fn new(
-        session: Session,
-        event_loops: Arc<[Handle]>,
-        spread_to: usize,
-        permit: OwnedSemaphorePermit,
-    ) -> Box<Self> {
+    pub fn new(session: Session, event_loops: Arc<[Handle]>, spread_to: usize) -> Box<Self> {
         let spread_to = Some((TURNS_BEFORE_SPREADING, spread_to));
-        Box::new(Self {
-            session,
-            input: Vec::new(),
-            taken: 0,
-            timer: None,
-            event_loops,
-            spread_to,
-            _socket_permit: permit,
-        })
+        Box::new(Self { session, input: Vec::new(), taken: 0, timer: None, event_loops, spread_to })
     }
 
-    /// `stream` is called on the shard's event loop, which the socket must be registered with.
-    pub fn start(
-        self: Box<Self>,
-        shard: usize,
-        stream: impl FnOnce() -> io::Result<TcpStream> + Send + 'static,
-    ) {
+    /// `from_elsewhere` says that the stream was not on the shard's event loop so far.
+    pub fn start(self: Box<Self>, stream: Stream, shard: usize, from_elsewhere: bool) {
         self.event_loops[shard].clone().spawn(async move {
-            if let Err(error) = async { self.run(stream()?, shard).await }.await {
+            if let Err(error) = self.run(stream, shard, from_elsewhere).await {
                 tracing::debug!("a connection ended: {error}");
             }
         });
     }
 
-    async fn run(mut self: Box<Self>, mut stream: TcpStream, shard: usize) -> io::Result<()> {
+    async fn run(
+        mut self: Box<Self>,
+        mut stream: Stream,
+        shard: usize,
+        from_elsewhere: bool,
+    ) -> io::Result<()> {
+        if from_elsewhere {
+            stream.adopt()?;
+        }
         loop {
             match poll_fn(|cx| self.poll_turn(&mut stream, shard, cx)).await? {
                 Next::AnotherTurn => tokio::task::yield_now().await,
                 Next::Move(other) => {
                     self.timer = None;
-                    let stream = stream.into_std()?;
-                    self.start(other, || TcpStream::from_std(stream));
+                    self.start(stream, other, true);
                     return Ok(());
                 }
                 Next::Close => {
-                    stream.shutdown().await?;
-                    let discard =
-                        async { tokio::io::copy(&mut stream, &mut tokio::io::sink()).await };
+                    let discard = async {
+                        stream.shutdown().await?;
+                        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+                    };
                     return Box::pin(timeout(LINGER, discard)).await?.map(drop);
                 }
             }
@@ -96,7 +85,7 @@ impl Connection {
 
     fn poll_turn(
         &mut self,
-        stream: &mut TcpStream,
+        stream: &mut Stream,
         shard: usize,
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<Next>> {
@@ -135,7 +124,7 @@ impl Connection {
         preferred.or(due.map(|(_, shard)| shard))
     }
 
-    fn work(&mut self, stream: &mut TcpStream, cx: &mut Context<'_>) -> io::Result<()> {
+    fn work(&mut self, stream: &mut Stream, cx: &mut Context<'_>) -> io::Result<()> {
         self.session.handle_events(cx);
         if self.session.stall().is_some() || self.read(stream, cx)? {
             self.taken += self.session.feed(&self.input[self.taken..]);
@@ -146,7 +135,7 @@ impl Connection {
     }
 
     /// Returns whether anything arrived.
-    fn read(&mut self, stream: &mut TcpStream, cx: &mut Context<'_>) -> io::Result<bool> {
+    fn read(&mut self, stream: &mut Stream, cx: &mut Context<'_>) -> io::Result<bool> {
         if stream.poll_read_ready(cx)?.is_pending() {
             return Ok(false);
         }
@@ -164,7 +153,7 @@ impl Connection {
         }
     }
 
-    fn write(&mut self, stream: &mut TcpStream, cx: &mut Context<'_>) -> io::Result<()> {
+    fn write(&mut self, stream: &mut Stream, cx: &mut Context<'_>) -> io::Result<()> {
         while !self.session.output().is_empty() {
             let mut slices = [IoSlice::new(&[]); MOST_SLICES];
             let written = match self.session.output().pending(&mut slices) {
@@ -174,6 +163,8 @@ impl Connection {
             let Poll::Ready(len) = written? else { break };
             self.session.sent(len);
         }
+        // TLS may hold bytes back. If the socket is full, room in it brings another turn.
+        _ = Pin::new(stream).poll_flush(cx)?;
         Ok(())
     }
 

@@ -1,107 +1,67 @@
-//! Listening sockets, and handing their connections to the event loops.
+//! The AMQP listeners, and handing their connections to the event loops.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::Context;
 use leveret_amqp091::{Endpoint, Session};
-use leveret_config::TcpOptions;
-use socket2::{Domain, Socket, Type};
-use tokio::net::TcpListener;
+use leveret_broker::{Origin, Tls};
+use leveret_config::Config;
+use leveret_net::{Accepted, Listener, TlsFacts};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::connection::Connection;
 
-/// Descriptors that connections may not take, so that storage can always open its files.
-const RESERVED_DESCRIPTORS: u64 = 128;
-const RESERVED_PER_SHARD: u64 = 8;
-const PREPARED_DESCRIPTORS: u64 = 1 << 16;
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
-
-pub fn bind(address: SocketAddr, options: TcpOptions) -> anyhow::Result<std::net::TcpListener> {
-    let bound = match listen(address, options) {
-        // `[::]` means every interface, also on a machine without IPv6.
-        Err(error)
-            if address.is_ipv6()
-                && address.ip().is_unspecified()
-                && error.kind() != io::ErrorKind::AddrInUse =>
-        {
-            listen((Ipv4Addr::UNSPECIFIED, address.port()).into(), options)
-        }
-        bound => bound,
-    };
-    bound.with_context(|| format!("cannot listen on {address}"))
+pub fn bind(config: &Config) -> anyhow::Result<Vec<Listener>> {
+    config
+        .amqp_listeners()
+        .iter()
+        .filter_map(|listener| Listener::bind(listener).transpose())
+        .collect()
 }
 
-/// Accepted sockets inherit the options.
-fn listen(address: SocketAddr, options: TcpOptions) -> io::Result<std::net::TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    socket.set_reuse_address(true)?;
-    socket.set_tcp_nodelay(options.nodelay)?;
-    socket.set_keepalive(options.keepalive)?;
-    options.send_buffer.map(|size| socket.set_send_buffer_size(size)).transpose()?;
-    options.receive_buffer.map(|size| socket.set_recv_buffer_size(size)).transpose()?;
-    socket.set_nonblocking(true)?;
-    socket.bind(&address.into())?;
-    socket.listen(options.backlog.try_into().unwrap_or(i32::MAX))?;
-    Ok(socket.into())
+/// The listener's line in the output of `leveret serve`.
+pub fn announcement(listener: &Listener) -> String {
+    let tls = if listener.certificates.is_some() { " over TLS" } else { "" };
+    format!("AMQP 0-9-1{tls} listening on {}\n", listener.address)
 }
 
-/// Raises the limit on open files as far as allowed, and returns a permit for each socket it fits.
-/// Call it before any thread is started.
-pub fn socket_permits(shards: usize) -> Arc<Semaphore> {
-    let limit = rlimit::increase_nofile_limit(1 << 24).unwrap_or(1024);
-    // With several threads, each doubling of Linux's table of descriptors stalls the one that
-    // accepts for tens of milliseconds. Opening a high one now grows it for free.
-    _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), limit.min(PREPARED_DESCRIPTORS) as i32 - 1);
-    let reserved = (RESERVED_DESCRIPTORS + RESERVED_PER_SHARD * shards as u64).min(limit / 2);
-    Arc::new(Semaphore::new((limit - reserved) as usize))
-}
-
-/// Accepts connections on the first event loop, until the task is aborted.
+/// Accepts connections for the first event loop, until the task is aborted.
 pub fn spawn_acceptor(
     tasks: &mut JoinSet<()>,
-    listener: std::net::TcpListener,
+    listener: Listener,
     endpoint: Arc<Endpoint>,
     event_loops: Arc<[Handle]>,
     permits: Arc<Semaphore>,
 ) -> io::Result<()> {
-    let first = event_loops[0].clone();
-    let _entered = first.enter();
-    tasks.spawn(accept(TcpListener::from_std(listener)?, endpoint, event_loops, permits));
+    // A TLS handshake may compute for milliseconds, which messages must not wait for.
+    let is_tls = listener.certificates.is_some();
+    let event_loop = if is_tls { Handle::current() } else { event_loops[0].clone() };
+    let _entered = event_loop.enter();
+    let mut acceptor = listener.start(permits)?;
+    tasks.spawn(async move {
+        for spread_to in (0..event_loops.len()).cycle() {
+            let Accepted { stream, peer, local, tls } = acceptor.accept().await;
+            let session = Session::new(
+                endpoint.clone(),
+                Origin { peer, local, tls: tls.map(|facts| Box::new(for_broker(*facts))) },
+            );
+            Connection::new(session, event_loops.clone(), spread_to).start(stream, 0, is_tls);
+        }
+    });
     Ok(())
 }
 
-async fn accept(
-    listener: TcpListener,
-    endpoint: Arc<Endpoint>,
-    event_loops: Arc<[Handle]>,
-    permits: Arc<Semaphore>,
-) {
-    for spread_to in (0..event_loops.len()).cycle() {
-        match listener.accept().await {
-            Ok((stream, peer)) => match permits.clone().try_acquire_owned() {
-                Ok(permit) => {
-                    let session = Session::new(endpoint.clone(), peer);
-                    Connection::new(session, event_loops.clone(), spread_to, permit)
-                        .start(0, || Ok(stream));
-                }
-                Err(_) => {
-                    tracing::warn!(%peer, "refusing a connection: the limit on open files is reached")
-                }
-            },
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                tracing::error!("cannot accept a connection: {error}");
-                tokio::time::sleep(PAUSE_AFTER_ERROR).await;
-            }
-        }
+fn for_broker(facts: TlsFacts) -> Tls {
+    let TlsFacts { protocol, key_exchange, cipher, hash, peer_certificate } = facts;
+    let session = Tls { protocol, key_exchange, cipher, hash, ..Tls::default() };
+    let Some(certificate) = peer_certificate else { return session };
+    Tls {
+        subject: Some(certificate.subject),
+        issuer: Some(certificate.issuer),
+        validity: Some(certificate.validity),
+        login_name: certificate.login_name,
+        ..session
     }
 }

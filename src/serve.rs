@@ -30,21 +30,20 @@ pub fn run(args: &node::Args) -> anyhow::Result<()> {
 async fn serve(args: &node::Args, config: &Config) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let bind = |&address| listeners::bind(address, config.tcp);
-    let bound = config.listeners.iter().map(bind).collect::<anyhow::Result<Vec<_>>>()?;
+    let bound = listeners::bind(config)?;
     let mut memory = Memory::new(config)?;
     let Opened { broker, workers, queues, messages, .. } =
         args.open(config, &memory, OnDamage::Refuse)?;
     tracing::info!(queues, messages, "recovered");
     broker.tick(memory.is_short());
-    let permits = listeners::socket_permits(workers.shards.len());
+    let permits = leveret_net::socket_permits(workers.shards.len());
     let mut threads = Threads::start(workers)?;
 
     let endpoint = Arc::new(Endpoint::new(broker.clone(), node::amqp_options(config)));
     let all_permits = permits.available_permits() as u32;
     let (mut acceptors, mut banner) = (JoinSet::new(), String::new());
     for listener in bound {
-        banner += &format!("AMQP 0-9-1 listening on {}\n", listener.local_addr()?);
+        banner += &listeners::announcement(&listener);
         let event_loops = threads.event_loops.clone();
         listeners::spawn_acceptor(
             &mut acceptors,

@@ -26,8 +26,6 @@ pub struct TlsFacts {
 pub struct PeerCertificate {
     pub subject: String,
     pub issuer: String,
-    /// In hexadecimal.
-    pub serial_number: String,
     /// Such as `2026-01-01T00:00:00Z - 2027-01-01T00:00:00Z`.
     pub validity: String,
     /// The user for `EXTERNAL`, unless the certificate lacks the configured name.
@@ -64,7 +62,6 @@ impl PeerCertificate {
         Ok(Self {
             subject: names::distinguished(certificate.subject()),
             issuer: names::distinguished(certificate.issuer()),
-            serial_number: format!("{:X}", certificate.serial),
             validity: format!(
                 "{} - {}",
                 timestamp(validity.not_before),
