@@ -6,7 +6,7 @@ use std::sync::Arc;
 use leveret_amqp091::{Endpoint, Session};
 use leveret_broker::{Origin, Tls};
 use leveret_config::Config;
-use leveret_net::{Accepted, Listener, TlsFacts};
+use leveret_net::{Accepted, Listener, Stream, TlsFacts};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -19,12 +19,6 @@ pub fn bind(config: &Config) -> anyhow::Result<Vec<Listener>> {
         .iter()
         .filter_map(|listener| Listener::bind(listener).transpose())
         .collect()
-}
-
-/// The listener's line in the output of `leveret serve`.
-pub fn announcement(listener: &Listener) -> String {
-    let tls = if listener.certificates.is_some() { " over TLS" } else { "" };
-    format!("AMQP 0-9-1{tls} listening on {}\n", listener.address)
 }
 
 /// Accepts connections for the first event loop, until the task is aborted.
@@ -42,15 +36,16 @@ pub fn spawn_acceptor(
     let mut acceptor = listener.start(permits)?;
     tasks.spawn(async move {
         for spread_to in (0..event_loops.len()).cycle() {
-            let Accepted { stream, peer, local, tls } = acceptor.accept().await;
-            let session = Session::new(
-                endpoint.clone(),
-                Origin { peer, local, tls: tls.map(|facts| Box::new(for_broker(*facts))) },
-            );
+            let (stream, origin) = split(acceptor.accept().await);
+            let session = Session::new(endpoint.clone(), origin);
             Connection::new(session, event_loops.clone(), spread_to).start(stream, 0, is_tls);
         }
     });
     Ok(())
+}
+
+pub fn split(Accepted { stream, peer, local, tls }: Accepted) -> (Stream, Origin) {
+    (stream, Origin { peer, local, tls: tls.map(|facts| Box::new(for_broker(*facts))) })
 }
 
 fn for_broker(facts: TlsFacts) -> Tls {

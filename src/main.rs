@@ -4,6 +4,7 @@ mod buffers;
 mod clock;
 mod connection;
 mod daemon;
+mod host;
 mod listeners;
 mod logging;
 mod memory;
@@ -11,6 +12,7 @@ mod node;
 mod repair;
 mod serve;
 mod threads;
+mod web;
 
 use std::env;
 use std::ffi::OsString;
@@ -32,6 +34,11 @@ enum Command {
     Serve(daemon::Args),
     /// Keep what is intact of a damaged log, so that the broker can start again
     Repair(node::Args),
+    /// Check a configuration, with its certificates and definitions, as a first start would
+    CheckConfig {
+        /// [default: the one that `serve` would find]
+        file: Option<std::path::PathBuf>,
+    },
     Publish(pipe::Publish),
     Consume(pipe::Consume),
     /// Put load on any AMQP 0-9-1 broker and measure it
@@ -82,6 +89,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Serve(args) => daemon::run(&args),
         Command::Repair(args) => repair::run(&args),
+        Command::CheckConfig { file } => node::check_config(file.as_deref()),
         Command::Publish(args) => args.run(),
         Command::Consume(args) => args.run(),
         Command::Bench(args) => leveret_bench::run(*args),

@@ -1,6 +1,7 @@
-//! How much memory there is, and how much of it the process uses.
+//! How much memory there is, and how much of it and of its files the process uses.
 
 use leveret_config::Config;
+use leveret_management::Vitals;
 use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 pub struct Memory {
@@ -18,6 +19,19 @@ impl Memory {
         let measured = own.map_or(system.total_memory(), |limits| limits.total_memory);
         let total = config.total_memory_override.unwrap_or(measured);
         Ok(Self { total, watermark: config.memory_high_watermark.bytes(total).min(total), system })
+    }
+
+    /// Without the sockets.
+    pub fn vitals(&mut self) -> Vitals {
+        let process = refreshed(&mut self.system);
+        Vitals {
+            memory_used: process.map_or(0, Process::memory),
+            memory_limit: self.watermark,
+            memory_total: self.total,
+            files_used: process.and_then(Process::open_files).unwrap_or(0) as u64,
+            files_limit: process.and_then(Process::open_files_limit).unwrap_or(0) as u64,
+            ..Vitals::default()
+        }
     }
 
     /// Whether resident memory is over the watermark.

@@ -1,27 +1,30 @@
 //! From the command line and the configuration to an opened broker.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
 use leveret_amqp091::Options;
 use leveret_broker::{Broker, FirstStart, Opened, Settings, hash_password};
 use leveret_config::{Config, PasswordHashing};
-use leveret_storage::OnDamage;
-use leveret_storage::disk::Directory;
-use leveret_topology::{Account, HashAlgorithm, Permissions};
+use leveret_ctl::DataDir;
+use leveret_management::definitions::Files;
+use leveret_net::Certificates;
+use leveret_storage::disk::{Directory, SyncTimes};
+use leveret_storage::{OnDamage, Ticket};
+use leveret_topology::{Account, Command, HashAlgorithm, Permissions, Principal};
 
 use crate::clock::SystemClock;
 use crate::memory::Memory;
+use crate::web::Service;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Settings, in the format of rabbitmq.conf
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Where messages and definitions are kept [default: leveret, in the user's data directory]
-    #[arg(long, value_name = "DIR", env = "LEVERET_DATA_DIR")]
-    data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    data_dir: DataDir,
 }
 
 impl Args {
@@ -34,32 +37,62 @@ impl Args {
     }
 
     pub fn data_dir(&self) -> anyhow::Result<PathBuf> {
-        let default = || dirs::data_local_dir().map(|directory| directory.join("leveret"));
-        let path = self
-            .data_dir
-            .clone()
-            .or_else(default)
-            .context("there is no home directory: give --data-dir")?;
-        Ok(std::path::absolute(path)?)
+        self.data_dir.path()
     }
+}
 
-    pub fn open(
-        &self,
-        config: &Config,
-        memory: &Memory,
-        on_damage: OnDamage,
-    ) -> anyhow::Result<Opened> {
-        let path = self.data_dir()?;
-        let open = || {
-            anyhow::Ok(Broker::open(
-                Arc::new(Directory::lock(&path)?),
-                Arc::new(SystemClock),
-                settings(config, memory),
-                on_damage,
-            )?)
+/// Also returns how long its syncs take.
+pub fn open(
+    path: &Path,
+    config: &Config,
+    memory: &Memory,
+    on_damage: OnDamage,
+) -> anyhow::Result<(Opened, Arc<SyncTimes>)> {
+    let open = || {
+        let directory = Directory::lock(path)?;
+        let (sync_times, settings) = (directory.sync_times.clone(), settings(config, memory));
+        anyhow::Ok((
+            Broker::open(Arc::new(directory), Arc::new(SystemClock), settings, on_damage)?,
+            sync_times,
+        ))
+    };
+    open().with_context(|| format!("cannot open the data directory {}", path.display()))
+}
+
+/// Applies what the configuration defines. That is durable with the ticket.
+pub fn define(broker: &Broker, config: &Config) -> anyhow::Result<Ticket> {
+    if let Some(path) = &config.definitions {
+        let import = |files: Files| {
+            files.import(broker, hash_algorithm(config), config.skip_unchanged_definitions)
         };
-        open().with_context(|| format!("cannot open the data directory {}", path.display()))
+        Files::read(path).and_then(import).map_err(anyhow::Error::msg)?;
     }
+    let renaming = config.cluster_name.as_deref().filter(|&name| name != broker.cluster_name());
+    let (outcome, ticket) = broker.edit(&Principal::Node, |editor| {
+        let value = renaming.map(|name| serde_json::json!(name).to_string().into());
+        let command = value
+            .is_some()
+            .then(|| Command::SetGlobalParameter { name: "cluster_name".into(), value });
+        command.into_iter().try_for_each(|command| editor.administer(command))
+    });
+    Ok(outcome.map(|()| ticket)?)
+}
+
+/// Does all that a first start would do with the configuration, except listen.
+pub fn check_config(file: Option<&Path>) -> anyhow::Result<()> {
+    let config = Config::discover(file)?;
+    config.notices.iter().for_each(|notice| eprintln!("{}", leveret_ctl::printable(notice)));
+    let amqp = config.amqp_listeners();
+    let listeners =
+        amqp.iter().chain(Service::ALL.iter().flat_map(|service| service.listeners(&config)));
+    listeners
+        .filter_map(|listener| listener.tls.as_ref())
+        .try_for_each(|tls| Certificates::load(tls).map(drop))?;
+    let scratch = tempfile::tempdir()?;
+    let (opened, _) = open(scratch.path(), &config, &Memory::new(&config)?, OnDamage::Refuse)?;
+    define(&opened.broker, &config)?;
+    println!("The configuration is valid.");
+    Ok(())
 }
 
 pub fn hash_algorithm(config: &Config) -> HashAlgorithm {
@@ -92,7 +125,7 @@ fn node_name(config: &Config) -> String {
     if name.contains('@') { name.into() } else { format!("{name}@{}", host()) }
 }
 
-pub fn settings(config: &Config, memory: &Memory) -> Settings {
+fn settings(config: &Config, memory: &Memory) -> Settings {
     let shards = std::thread::available_parallelism().map_or(1, usize::from);
     Settings {
         shards,

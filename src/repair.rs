@@ -9,7 +9,7 @@ pub fn run(args: &node::Args) -> anyhow::Result<()> {
     let config = args.load_config()?;
     let path = args.data_dir()?;
     anyhow::ensure!(path.is_dir(), "there is no data directory at {}", path.display());
-    let opened = args.open(&config, &Memory::new(&config)?, OnDamage::Salvage)?;
+    let (opened, _) = node::open(&path, &config, &Memory::new(&config)?, OnDamage::Salvage)?;
     for (file, range) in &opened.damage {
         println!("Damaged: {file}, from offset {} to {}", range.start, range.end);
     }

@@ -8,14 +8,17 @@ use anyhow::Context;
 use leveret_amqp091::Endpoint;
 use leveret_broker::{Broker, Opened};
 use leveret_config::Config;
+use leveret_ctl::plugins::Plugins;
+use leveret_management::Management;
 use leveret_storage::OnDamage;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::host::{Listening, Process};
 use crate::memory::Memory;
 use crate::threads::Threads;
-use crate::{listeners, node};
+use crate::{listeners, node, web};
 
 /// How long clients get to hear of a shutdown and answer it.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -24,56 +27,92 @@ const LAST_CHECKPOINT: Duration = Duration::from_secs(60);
 pub fn run(args: &node::Args) -> anyhow::Result<()> {
     let config = args.load_config()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(serve(args, &config))
+    runtime.block_on(serve(args, config))
 }
 
-async fn serve(args: &node::Args, config: &Config) -> anyhow::Result<()> {
+async fn serve(args: &node::Args, config: Config) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let bound = listeners::bind(config)?;
-    let mut memory = Memory::new(config)?;
-    let Opened { broker, workers, queues, messages, .. } =
-        args.open(config, &memory, OnDamage::Refuse)?;
+    let bound = listeners::bind(&config)?;
+    let (data_dir, mut memory) = (args.data_dir()?, Memory::new(&config)?);
+    let (Opened { broker, workers, queues, messages, .. }, sync_times) =
+        node::open(&data_dir, &config, &memory, OnDamage::Refuse)?;
     tracing::info!(queues, messages, "recovered");
     broker.tick(memory.is_short());
     let permits = leveret_net::socket_permits(workers.shards.len());
+    let all_permits = permits.available_permits();
     let mut threads = Threads::start(workers)?;
 
-    let endpoint = Arc::new(Endpoint::new(broker.clone(), node::amqp_options(config)));
-    let all_permits = permits.available_permits() as u32;
-    let (mut acceptors, mut banner) = (JoinSet::new(), String::new());
+    let (options, plugins) =
+        (web::options(&config, &data_dir, sync_times), Plugins::load(&data_dir)?);
+    let process = Arc::new(Process {
+        endpoint: Arc::new(Endpoint::new(broker.clone(), node::amqp_options(&config))),
+        amqp: bound.iter().map(|listener| Listening::of(listener, ["amqp", "amqp/ssl"])).collect(),
+        broker: broker.clone(),
+        memory: memory.into(),
+        permits: (permits.clone(), all_permits),
+        plugins: plugins.clone().into(),
+        management: Default::default(),
+        web: Default::default(),
+        stopping: Default::default(),
+        config,
+        data_dir,
+    });
+    tokio::spawn(keep_time(process.clone()));
+    broker.synced(node::define(&broker, &process.config)?).await;
+
+    let (mut acceptors, management) =
+        (JoinSet::new(), Management::new(broker.clone(), process.clone(), options));
+    process.management.get_or_init(|| Arc::downgrade(&management));
+    let mut banner =
+        String::from_iter(process.amqp.iter().map(|each| each.announcement("AMQP 0-9-1")));
+    banner += &threads.web.spawn(start_web(process.clone(), management, plugins)).await??;
     for listener in bound {
-        banner += &listeners::announcement(&listener);
-        let event_loops = threads.event_loops.clone();
+        let (endpoint, event_loops) = (process.endpoint.clone(), threads.event_loops.clone());
         listeners::spawn_acceptor(
             &mut acceptors,
             listener,
-            endpoint.clone(),
+            endpoint,
             event_loops,
             permits.clone(),
         )?;
     }
     // Nobody reading the output is no reason to stop.
-    _ = writeln!(io::stdout(), "{banner}Data in {}\nLeveret is ready", args.data_dir()?.display());
-    tokio::spawn(keep_time(broker.clone(), memory));
+    _ = writeln!(io::stdout(), "{banner}Data in {}\nLeveret is ready", process.data_dir.display());
 
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
+        _ = process.stopping.notified() => {}
         failure = threads.finished() => {
             return failure.context("stopping: all that was confirmed is safe, and a restart recovers it");
         }
     }
     tracing::info!("shutting down");
     acceptors.shutdown().await;
+    process.web.lock().clear();
     broker.dismiss_clients();
-    _ = timeout(FAREWELL, permits.acquire_many(all_permits)).await;
+    _ = timeout(FAREWELL, permits.acquire_many(all_permits as u32)).await;
     broker.stop();
     timeout(LAST_CHECKPOINT, threads.finished()).await.context("gave up waiting for the disk")?
 }
 
-async fn keep_time(broker: Arc<Broker>, mut memory: Memory) {
-    let mut reported = None;
+/// Returns a line for each listener.
+async fn start_web(
+    process: Arc<Process>,
+    management: Arc<Management>,
+    plugins: Plugins,
+) -> anyhow::Result<String> {
+    let opened = process.follow(&plugins)?;
+    tokio::spawn(management.clone().keep_history());
+    // Last, since tools take it to mean that the node has started.
+    web::open_control_socket(&process.data_dir, management)
+        .context("cannot open the control socket")?;
+    Ok(opened)
+}
+
+async fn keep_time(process: Arc<Process>) {
+    let (broker, mut reported) = (&process.broker, None);
     loop {
         let alarm = broker.alarm();
         match alarm {
@@ -83,6 +122,7 @@ async fn keep_time(broker: Arc<Broker>, mut memory: Memory) {
         }
         reported = alarm;
         sleep(Broker::TICK).await;
-        broker.tick(memory.is_short());
+        let is_short = process.memory.lock().is_short();
+        broker.tick(is_short);
     }
 }

@@ -15,6 +15,8 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Threads {
     /// By shard.
     pub event_loops: Arc<[Handle]>,
+    /// The event loop for HTTP.
+    pub web: Handle,
     outcomes: mpsc::UnboundedReceiver<anyhow::Result<()>>,
 }
 
@@ -51,12 +53,15 @@ impl Threads {
             let worker = futures_lite::future::or(worker, return_memory(tidy.subscribe()));
             spawn(name.into(), Box::new(|| futures_lite::future::block_on(worker)))?;
         }
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let (web, idle) = (runtime.handle().clone(), return_memory(tidy.subscribe()));
+        thread::Builder::new().name("web".into()).spawn(move || runtime.block_on(idle))?;
         tokio::spawn(async move {
             while tidy.send(()).is_ok() {
                 tokio::time::sleep(TIDY_INTERVAL).await;
             }
         });
-        Ok(Self { event_loops: event_loops.into(), outcomes })
+        Ok(Self { event_loops: event_loops.into(), web, outcomes })
     }
 
     /// Returns at the first failure, or when every worker has finished.

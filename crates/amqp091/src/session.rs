@@ -214,7 +214,7 @@ impl Session {
             (Exit::Fault(fault), _) => fault,
         };
         if fault.code != Code::ConnectionForced {
-            tracing::warn!(peer = %self.peer, reason = ?fault.to_string(), "closing a connection");
+            tracing::warn!(peer = %self.peer, reason = %fault, "closing a connection");
         }
         match left {
             Phase::Handshake(handshake) if !handshake.may_report_fault() => return,

@@ -105,7 +105,7 @@ impl Broker {
         let load = |shelf, span: &_| loader.load(shelf, span).unwrap_or_default();
         let lost = hosted.queue.restore_keys(load, &self.log);
         if lost > 0 {
-            tracing::error!(owner = ?topology.describe(id), "cannot read {lost} deduplication keys");
+            tracing::error!(owner = topology.describe(id), "cannot read {lost} deduplication keys");
         }
         let exists = |scope| scope == id.0 || topology.exchange_with_id(QueueId(scope)).is_some();
         hosted.queue.retain_filters(exists, &self.log);

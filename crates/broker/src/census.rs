@@ -35,7 +35,9 @@ pub struct Census {
     pub totals: Counts,
     /// By [`Churn`].
     pub churn: [u64; 7],
-    /// By [`Reason`](leveret_message::Reason).
+    /// The copies that have reached queues.
+    pub routed: u64,
+    /// By [`Reason`](leveret_message::Reason), also without an exchange to go to.
     pub dead_lettered: [u64; 4],
 }
 
@@ -243,6 +245,7 @@ impl Broker {
             connections: records().filter(|record| record.profile.is_some()).cloned().collect(),
             by_vhost,
             totals,
+            routed: self.routed.load(Ordering::Relaxed),
             churn: self.churn.each_ref().map(|count| count.load(Ordering::Relaxed)),
             dead_lettered: self.dead_lettered.each_ref().map(|count| count.load(Ordering::Relaxed)),
         }

@@ -61,7 +61,7 @@ impl<'a> Editor<'a> {
 
     pub(crate) fn submit(&mut self, change: Change) -> Result<(), Refusal> {
         let refuse = |text| Err(RefusalKind::PreconditionFailed.because(text));
-        let Broker { settings, disabled_kinds, .. } = self.broker;
+        let settings = &self.broker.settings;
         let budget = settings.definitions_budget();
         if change.adds() && self.topology.weight() >= budget {
             return refuse(format!(
@@ -73,10 +73,7 @@ impl<'a> Editor<'a> {
             if kinds.contains(&ExchangeKind::LocalRandom) && !settings.local_random_exchanges {
                 return refuse("x-local-random exchange is disabled by configuration".into());
             }
-            let is_disabled = |&kind: &ExchangeKind| {
-                disabled_kinds.load(Ordering::Relaxed) >> kind as u8 & 1 == 1
-            };
-            if let Some(kind) = kinds.into_iter().find(is_disabled) {
+            if let Some(kind) = kinds.into_iter().find(|&kind| !self.broker.offers(kind)) {
                 return refuse(format!("unknown exchange type '{kind}'"));
             }
         }
@@ -136,6 +133,10 @@ impl Broker {
 
     pub async fn synced(&self, ticket: Ticket) {
         poll_fn(|cx| self.log.poll_durable(ticket, cx)).await;
+    }
+
+    pub fn offers(&self, kind: ExchangeKind) -> bool {
+        self.disabled_kinds.load(Ordering::Relaxed) >> kind as u8 & 1 == 0
     }
 
     /// New exchanges of these types are refused.

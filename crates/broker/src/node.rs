@@ -52,6 +52,7 @@ pub struct Broker {
     pub(crate) attempts: Mutex<Attempts>,
     /// See [`Census`](crate::Census).
     pub(crate) churn: [AtomicU64; 7],
+    pub(crate) routed: AtomicU64,
     pub(crate) dead_lettered: [AtomicU64; 4],
     /// A bit for each [`ExchangeKind`](crate::ExchangeKind).
     pub(crate) disabled_kinds: AtomicU64,
@@ -90,6 +91,7 @@ impl Broker {
             unstored: 0.into(),
             attempts: Mutex::default(),
             churn: Default::default(),
+            routed: 0.into(),
             dead_lettered: Default::default(),
             disabled_kinds: 0.into(),
             events_enabled: true.into(),

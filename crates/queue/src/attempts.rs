@@ -121,13 +121,13 @@ impl Retry {
 }
 
 impl<O: Outlet> Queue<O> {
-    pub(crate) fn count_return(&mut self, word: Word, failed: bool, env: &Surroundings) {
+    pub(crate) fn count_return(&mut self, word: Word, failed: bool, env: &mut Surroundings) {
         for (earlier, word) in self.attempts.returns.groups(word) {
             if word.bits == 0 {
                 continue;
             }
             if self.rules.delivery_limit.is_some_and(|limit| earlier >= limit) {
-                self.bury(&[word], Reason::DeliveryLimit, &env.log);
+                self.bury(&[word], Reason::DeliveryLimit, env);
                 continue;
             }
             for (failures, word) in self.attempts.failures.groups(word) {

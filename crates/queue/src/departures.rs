@@ -93,8 +93,10 @@ impl Doomed {
 
 impl<O: Outlet> Queue<O> {
     /// Dead-letters or discards messages that are not ready.
-    pub(crate) fn bury(&mut self, words: &[Word], reason: Reason, log: &Log) {
+    pub(crate) fn bury(&mut self, words: &[Word], reason: Reason, env: &mut Surroundings) {
+        let log = &*env.log;
         if self.rules.disposal == Disposal::Discard {
+            env.deaths[reason as usize] += words.iter().map(|word| word.count()).sum::<u64>();
             return self.discard(words, log);
         }
         let mut logged = Vec::new();
@@ -122,7 +124,10 @@ impl<O: Outlet> Queue<O> {
         let bytes = leaving.len();
         if bytes > 0 {
             self.doomed.in_flight += bytes;
-            self.counters.dead_lettered[reason as usize] += u64::from(leaving.builder.count());
+            if self.rules.disposal != Disposal::Release {
+                self.counters.dead_lettered[reason as usize] += u64::from(leaving.builder.count());
+                env.deaths[reason as usize] += u64::from(leaving.builder.count());
+            }
             let farewell = Farewell { queue: self.id, words: leaving.words, bytes };
             env.departures.push(Departure { reason, run: leaving.builder.finish(), farewell });
         }

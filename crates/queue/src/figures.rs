@@ -1,6 +1,7 @@
 //! What a queue can say about itself. Nothing is kept for each message, so sizes and ages are
 //! estimates.
 
+use leveret_message::Properties;
 use leveret_storage::{Lanes, lane_of};
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +43,8 @@ pub struct Figures {
     pub has_room: bool,
     /// When its oldest message came.
     pub oldest: Option<u64>,
+    /// The `timestamp` property of the first ready message, if that is in memory.
+    pub head_timestamp: Option<u64>,
     pub counters: Counters,
 }
 
@@ -106,7 +109,10 @@ impl Gauges {
 }
 
 impl<O: Outlet> Queue<O> {
-    pub fn figures(&self) -> Figures {
+    pub fn figures(&mut self) -> Figures {
+        let head = self.ready.first().and_then(|seq| self.in_memory(seq..seq + 1));
+        let head_timestamp = head
+            .and_then(|run| Properties::parse(run.messages().next()?.properties).ok()?.timestamp);
         let lanes = || self.lanes.iter().filter(|lane| lane.number() < TIMER_LANE);
         let shelves = lanes().flat_map(|lane| [&lane.persistent, &lane.transient]);
         let heads = shelves.filter_map(|shelf| shelf.live().first());
@@ -123,6 +129,7 @@ impl<O: Outlet> Queue<O> {
             active_consumer: self.consumers.active(),
             has_room: self.consumers.any_waiting(),
             oldest: heads.filter_map(|seq| self.gauges.arrival_of(seq)).min(),
+            head_timestamp,
             counters: self.counters,
         }
     }

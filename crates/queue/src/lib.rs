@@ -85,11 +85,13 @@ pub struct Surroundings {
     /// Each must be answered with [`Queue::loaded`].
     pub loads: Vec<LoadRequest>,
     pub departures: Vec<Departure>,
+    /// By [`Reason`](leveret_message::Reason): the messages that have died, for the host to count.
+    pub deaths: [u64; 4],
 }
 
 impl Surroundings {
     pub fn new(log: Arc<Log>, now: u64) -> Self {
-        Self { log, now, moves_from: 0, loads: Vec::new(), departures: Vec::new() }
+        Self { log, now, moves_from: 0, loads: Vec::new(), departures: Vec::new(), deaths: [0; 4] }
     }
 
     fn allows_moves(&self) -> bool {

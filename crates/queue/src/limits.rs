@@ -80,7 +80,7 @@ impl<O: Outlet> Queue<O> {
         }
         if !dropped.is_empty() {
             self.counters.overflowed += dropped.iter().map(|word| word.count()).sum::<u64>();
-            self.bury(&dropped, Reason::MaxLength, &env.log);
+            self.bury(&dropped, Reason::MaxLength, env);
         }
     }
 }

@@ -26,7 +26,7 @@ impl<O: Outlet> Queue<O> {
         by: Option<ConsumerId>,
         words: &[Word],
         outcome: Outcome,
-        env: &Surroundings,
+        env: &mut Surroundings,
     ) {
         let count = words.iter().map(|word| word.count()).sum();
         if let Some(consumer) = by {
@@ -35,17 +35,17 @@ impl<O: Outlet> Queue<O> {
         self.counters.acknowledged += if outcome == Outcome::Accept { count } else { 0 };
         match outcome {
             Outcome::Accept | Outcome::Gone => self.discard(words, &env.log),
-            Outcome::Reject => self.bury(words, Reason::Rejected, &env.log),
+            Outcome::Reject => self.bury(words, Reason::Rejected, env),
             _ => words.iter().for_each(|&word| self.requeue(word, outcome, env)),
         }
     }
 
-    fn requeue(&mut self, word: Word, outcome: Outcome, env: &Surroundings) {
+    fn requeue(&mut self, word: Word, outcome: Outcome, env: &mut Surroundings) {
         // Damage may have been found under a message while it was held.
         let word = self.live_part(word);
         let expired = self.schedule.overdue.remove(word);
         if expired.bits != 0 {
-            self.bury(&[expired], Reason::Expired, &env.log);
+            self.bury(&[expired], Reason::Expired, env);
         }
         match word.without(expired) {
             word if outcome != Outcome::Unseen && self.rules.counts_returns() => {

@@ -26,7 +26,7 @@ impl Pattern {
     }
 
     /// Says what is wrong with it.
-    pub(crate) fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), String> {
         let complain =
             |fault| format!("'{}' is not a valid regular expression: {fault}", self.text);
         self.regex.as_ref().map(drop).map_err(complain)

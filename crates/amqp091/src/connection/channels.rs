@@ -104,7 +104,7 @@ impl Connection {
     }
 
     pub(super) fn close_with(&mut self, number: u16, fault: &Fault, output: &mut Output) {
-        tracing::debug!(peer = %self.peer, channel = number, reason = ?fault.to_string(), "closing a channel");
+        tracing::debug!(peer = %self.peer, channel = number, reason = %fault, "closing a channel");
         if let Some((_, meter)) = self.close_channel(number, false) {
             self.channels.entry(number).or_insert(Channel::new(meter)).closing = true;
         }

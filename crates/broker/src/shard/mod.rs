@@ -10,6 +10,7 @@ mod storing;
 use std::collections::{BTreeSet, VecDeque};
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 
 use foldhash::HashMap;
@@ -44,6 +45,8 @@ pub(crate) struct Shard {
     arrived_bytes: u64,
     /// Of the departures that are under way.
     moving_bytes: u64,
+    /// The copies that have come in this round.
+    routed: u64,
     halted: bool,
     finished: bool,
 }
@@ -64,6 +67,7 @@ impl Shard {
             arrivals: 0,
             arrived_bytes: 0,
             moving_bytes: 0,
+            routed: 0,
             halted: false,
             finished: false,
         }
@@ -99,6 +103,7 @@ impl Shard {
         self.keep_budget();
         self.advance_touched();
         self.await_timer(cx);
+        self.report();
         self.broker.log.submit();
         while let Some(&(ticket, _)) = self.deferred.front()
             && (self.broker.log.is_durable(ticket)
@@ -108,6 +113,17 @@ impl Shard {
             self.carry_out(deferred);
         }
         Poll::Pending
+    }
+
+    fn report(&mut self) {
+        let own = [&mut self.routed].into_iter().chain(&mut self.env.deaths);
+        for (count, total) in
+            own.zip([&self.broker.routed].into_iter().chain(&self.broker.dead_lettered))
+        {
+            if *count > 0 {
+                total.fetch_add(std::mem::take(count), Ordering::Relaxed);
+            }
+        }
     }
 
     fn advance_touched(&mut self) {
@@ -166,7 +182,8 @@ impl Shard {
             }
             Command::Report(ids, answers) => {
                 self.advance_touched();
-                let figures = |id| Some((id, self.queues.get(&id)?.queue.figures()));
+                self.report();
+                let figures = |id| Some((id, self.queues.get_mut(&id)?.queue.figures()));
                 answers.send(ids.into_iter().filter_map(figures).collect());
             }
             Command::Announce(announcement) => self.announce(announcement),
@@ -259,7 +276,7 @@ impl Shard {
                 span.offset,
             );
             tracing::error!(
-                ?owner,
+                owner,
                 "lost {lost} messages: {file} is missing, or damaged after offset {offset}"
             );
             self.broker.loaders[self.index].send(Errand::SetAside(span));

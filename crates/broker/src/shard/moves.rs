@@ -2,7 +2,6 @@
 //! the log is in one order, so no crash finds it in neither.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use leveret_queue::{Departure, Farewell};
 
@@ -46,14 +45,12 @@ impl Shard {
             forwarding.release(exchange, &run);
         } else if let Some(entry) = hosted.as_ref().and_then(|hosted| hosted.entry.as_ref()) {
             forwarding.dead_letter(entry, reason, &run, self.env.now);
-            self.broker.dead_lettered[reason as usize]
-                .fetch_add(run.count().into(), Ordering::Relaxed);
         }
         if let (Some(fault), Some(hosted)) = (&forwarding.fault, hosted)
             && !std::mem::replace(&mut hosted.has_dropped, true)
         {
             let from = topology.describe(id);
-            tracing::warn!(?from, reason = ?fault.text, "dropping messages; this is reported once");
+            tracing::warn!(from, reason = fault.text, "dropping messages; this is reported once");
         }
         self.moving_bytes += farewell.bytes;
         let broker = Arc::downgrade(&self.broker);

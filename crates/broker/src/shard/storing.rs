@@ -39,6 +39,7 @@ impl Shard {
                 self.touched.push(id);
             }
             behind = behind.or(hosted.is_behind.then_some(id));
+            self.routed += u64::from(arrival.parcel.run.count());
             let enqueued =
                 hosted.queue.enqueue(Arrival { order: self.arrivals, ..arrival }, &mut self.env);
             ticket = ticket.max(enqueued.ticket);
@@ -73,7 +74,7 @@ impl Shard {
     fn settle(&mut self, settlements: Vec<Settlement>) {
         for Settlement { source, outcome, words } in settlements {
             if let Some(queue) = touch(&mut self.queues, &mut self.touched, source.queue) {
-                queue.settle(source.consumer, &words, outcome, &self.env);
+                queue.settle(source.consumer, &words, outcome, &mut self.env);
             }
         }
     }

@@ -282,7 +282,7 @@ impl<O: Outlet> Queue<O> {
                 (false, _) => {}
             }
         };
-        self.discard(&discarded, &env.log);
+        self.bury(&discarded, Reason::Expired, env);
         self.depart(leaving, Reason::Expired, env);
         next
     }
@@ -301,7 +301,7 @@ impl<O: Outlet> Queue<O> {
 
     /// The schedule may be behind, so a run is checked again before any of it is delivered. Returns
     /// whether the run that holds `seq` lost messages.
-    pub(crate) fn expire_before_delivery(&mut self, seq: u64, env: &Surroundings) -> bool {
+    pub(crate) fn expire_before_delivery(&mut self, seq: u64, env: &mut Surroundings) -> bool {
         let due = self.cache.find(seq).filter(|(_, chunk)| chunk.fresh_until <= env.now);
         let Some((seqs, chunk)) = due else { return false };
         let (run, mut passed) = (chunk.parcel.run.clone(), Vec::new());
@@ -315,7 +315,7 @@ impl<O: Outlet> Queue<O> {
         let mut expired = Vec::new();
         passed.retain(|(seq, message)| self.expire(*seq, message));
         passed.iter().for_each(|&(seq, _)| Word::of(seq).join(&mut expired));
-        self.bury(&expired, Reason::Expired, &env.log);
+        self.bury(&expired, Reason::Expired, env);
         !expired.is_empty()
     }
 }

@@ -116,7 +116,7 @@ impl Case {
             self.model.settle(id, outcome);
             Word::of(seq).join(&mut words);
         }
-        self.rig.queue.settle(holder, &words, outcome, &self.rig.env);
+        self.rig.queue.settle(holder, &words, outcome, &mut self.rig.env);
     }
 
     fn disconnect(&mut self, id: ConsumerId) {
@@ -284,7 +284,7 @@ fn a_long_retry_is_never_early_and_late_by_a_256th_at_most() {
         rig.publish(&[Letter { len: 8, ..Letter::default() }], true);
         rig.queue.get(rig.outlet(None), rig.env.now);
         rig.settle_down();
-        rig.queue.settle(None, &[Word::of(0)], Outcome::Fail, &rig.env);
+        rig.queue.settle(None, &[Word::of(0)], Outcome::Fail, &mut rig.env);
         rig.settle_down();
         let waited = rig.wake_at.unwrap() - rig.env.now;
         assert!((wait + 1..=wait + 1 + wait / 256).contains(&waited), "{waited}");
@@ -335,7 +335,7 @@ fn the_age_of_the_oldest_message_is_near_and_takes_little_memory() {
         assert!((age..=age + age / 8).contains(&told) && mean_body == 50.0, "{age}, {told}");
         rig.queue.get(rig.outlet(None), rig.env.now);
         rig.settle_down();
-        rig.queue.settle(None, &[Word::of(second)], Outcome::Accept, &rig.env);
+        rig.queue.settle(None, &[Word::of(second)], Outcome::Accept, &mut rig.env);
     }
     assert_eq!(rig.queue.figures().oldest, None);
 }

@@ -1,0 +1,76 @@
+//! The definitions that the configuration names.
+
+use std::hash::Hasher;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use leveret_broker::{Broker, Principal};
+use leveret_storage::Ticket;
+use leveret_topology::HashAlgorithm;
+use serde_json::Value;
+use twox_hash::XxHash3_64;
+
+use super::{import, read};
+use crate::fault::Fault;
+use crate::fields;
+
+/// The global parameter that says what was last imported at a start.
+pub(super) const DIGEST: &str = "imported_definition_hash_value";
+
+pub struct Files {
+    documents: Vec<(PathBuf, Value)>,
+    digest: Value,
+}
+
+fn in_file(path: &Path, fault: impl std::fmt::Display) -> String {
+    format!("cannot import {}: {fault}", path.display())
+}
+
+impl Files {
+    /// A file, or the `.json` files of a directory in the order of their names.
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let mut paths = vec![path.to_owned()];
+        if path.is_dir() {
+            let listed = fs::read_dir(path)
+                .and_then(|all| all.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>());
+            paths = listed.map_err(|error| in_file(path, error))?;
+            paths.retain(|path| {
+                path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+            });
+            paths.sort();
+        }
+        let (mut documents, mut hasher) = (Vec::new(), XxHash3_64::new());
+        for path in paths {
+            let bytes = fs::read(&path).map_err(|error| in_file(&path, error))?;
+            hasher.write(&bytes);
+            let document = fields::parse(&bytes).map_err(|fault| in_file(&path, fault.reason))?;
+            documents.push((path, document));
+        }
+        Ok(Self { documents, digest: format!("{:016x}", hasher.finish()).into() })
+    }
+
+    /// All or nothing. It is durable with the ticket.
+    pub fn import(
+        &self,
+        broker: &Broker,
+        usual_hash: HashAlgorithm,
+        skip_if_unchanged: bool,
+    ) -> Result<Ticket, String> {
+        let last = broker.inspect(|topology| topology.global_parameters.get(DIGEST).cloned());
+        if skip_if_unchanged && last.as_deref() == Some(&self.digest.to_string()) {
+            return Ok(Ticket::default());
+        }
+        let outcome = broker.edit_whole(&Principal::Node, |editor| {
+            for (path, document) in &self.documents {
+                let notices = import(editor, document, None, usual_hash)
+                    .map_err(|fault| Fault::bad(in_file(path, fault.reason)))?;
+                notices.iter().for_each(|notice| tracing::warn!("{}: {notice}", path.display()));
+            }
+            match skip_if_unchanged {
+                true => read::put_global_parameter(editor, DIGEST, Some(&self.digest)).map(drop),
+                false => Ok(()),
+            }
+        });
+        outcome.map_err(|fault| fault.reason)
+    }
+}

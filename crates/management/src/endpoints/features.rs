@@ -1,0 +1,91 @@
+//! Feature flags, deprecated features and plugins.
+
+use serde_json::{Value, json};
+
+use crate::call::Call;
+use crate::fault::{Answer, Fault, done};
+use crate::host::Setting;
+
+/// RabbitMQ's flags whose behaviour Leveret has. Nothing in Leveret depends on one.
+const FLAGS: [(&str, &str); 5] = [
+    ("detailed_queues_endpoint", "The endpoint /api/queues/detailed"),
+    ("drop_unroutable_metric", "Counting the messages that are dropped as unroutable"),
+    ("empty_basic_get_metric", "Counting the gets that find nothing"),
+    ("user_limits", "Limits on a user's connections and channels"),
+    ("virtual_host_metadata", "Descriptions and tags of virtual hosts"),
+];
+const TRANSIENT_QUEUES: (&str, &str) =
+    ("transient_nonexcl_queues", "Queues that are neither durable nor exclusive");
+const GLOBAL_PREFETCH: (&str, &str) = ("global_qos", "A prefetch limit for a whole channel");
+
+fn feature((name, about): (&str, &str), key: &str, value: &str, state: &str) -> Value {
+    json!({"name": name, "desc": about, "doc_url": "", "provided_by": "leveret", "state": state, key: value})
+}
+
+fn deprecation(which: (&str, &str)) -> Value {
+    feature(which, "deprecation_phase", "permitted_by_default", "permitted")
+}
+
+pub async fn flags(call: Call) -> Answer {
+    call.query.values(FLAGS.map(|flag| feature(flag, "stability", "required", "enabled")).into())
+}
+
+pub async fn enable_flag(call: Call) -> Answer {
+    let is_known = FLAGS.iter().any(|(name, _)| *name == call.path("name"));
+    if is_known {
+        done()
+    } else {
+        Err(Fault::bad(format_args!("unsupported feature flag '{}'", call.path("name"))))
+    }
+}
+
+pub async fn deprecated(call: Call) -> Answer {
+    call.query.values([GLOBAL_PREFETCH, TRANSIENT_QUEUES].map(deprecation).into())
+}
+
+pub async fn deprecated_in_use(call: Call) -> Answer {
+    let broker = &call.api.broker;
+    let global = broker
+        .census()
+        .connections
+        .iter()
+        .flat_map(|it| it.channels())
+        .any(|channel| channel.shared_prefetch.get() > 0);
+    let transient = broker.inspect(|topology| {
+        topology.queues().any(|entry| !entry.spec.durable && entry.spec.exclusive_to.is_none())
+    });
+    let used = [global.then_some(GLOBAL_PREFETCH), transient.then_some(TRANSIENT_QUEUES)];
+    call.query.values(used.into_iter().flatten().map(deprecation).collect())
+}
+
+pub async fn plugins(call: Call) -> Answer {
+    call.query.values(
+        call.api
+            .host
+            .plugins()
+            .iter()
+            .map(|(name, enabled)| json!({"name": name, "enabled": enabled}))
+            .collect(),
+    )
+}
+
+async fn switch(call: Call, enabled: bool) -> Answer {
+    call.api
+        .host
+        .plugins()
+        .iter()
+        .find(|(name, _)| *name == call.path("name"))
+        .ok_or_else(Fault::not_found)?;
+    call.api.host.change(Setting::Plugin(call.path("name"), enabled)).map_err(Fault::bad)?;
+    // A listener that was told to stop closes its socket when it next runs.
+    tokio::task::yield_now().await;
+    done()
+}
+
+pub async fn enable_plugin(call: Call) -> Answer {
+    switch(call, true).await
+}
+
+pub async fn disable_plugin(call: Call) -> Answer {
+    switch(call, false).await
+}

@@ -1,0 +1,17 @@
+//! The handlers, by the kind of thing that they are about.
+
+pub mod bindings;
+pub mod browsing;
+pub mod clients;
+pub mod exchanges;
+pub mod features;
+pub mod health;
+pub mod messages;
+pub mod node;
+pub mod parameters;
+pub mod permissions;
+pub mod policies;
+pub mod queues;
+pub mod transfer;
+pub mod users;
+pub mod vhosts;
