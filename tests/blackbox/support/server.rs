@@ -13,7 +13,7 @@ use super::{Client, DEADLINE, Login};
 
 pub const ANY_PORT: &str = "listeners.tcp.1 = 127.0.0.1:0";
 /// After every configuration, so that line numbers stay and no test takes a well-known port.
-const ANY_HTTP_PORTS: [&str; 4] = [
+pub const ANY_HTTP_PORTS: [&str; 4] = [
     "management.tcp.ip = 127.0.0.1",
     "management.tcp.port = 0",
     "prometheus.tcp.ip = 127.0.0.1",

@@ -8,18 +8,16 @@ const QUEUES: &str = "name messages | messages_ready messages_unacknowledged con
     auto_delete exclusive arguments type state policy operator_policy effective_policy_definition \
     consumer_capacity consumer_utilisation exclusive_consumer_tag head_message_timestamp memory \
     message_bytes message_bytes_ready message_bytes_unacknowledged message_bytes_persistent \
-    message_bytes_ram messages_persistent messages_ram messages_ready_ram \
-    messages_unacknowledged_ram leader members online";
+    messages_persistent leader members online";
 const EXCHANGES: &str = "name type | durable auto_delete internal arguments policy";
 const BINDINGS: &str = "source_name=source source_kind destination_name=destination \
     destination_kind=destination_type routing_key arguments";
 const CONNECTIONS: &str = "user peer_host peer_port state | name pid=name vhost host port protocol \
     channels channel_max frame_max timeout auth_mechanism client_properties connected_at recv_oct \
-    recv_cnt send_oct send_cnt send_pend ssl ssl_protocol ssl_cipher ssl_hash ssl_key_exchange \
+    send_oct ssl ssl_protocol ssl_cipher ssl_hash ssl_key_exchange \
     peer_cert_subject peer_cert_issuer peer_cert_validity";
 const CHANNELS: &str = "pid=name user consumer_count messages_unacknowledged | name number vhost \
-    connection=connection_details.name confirm transactional prefetch_count messages_unconfirmed \
-    messages_uncommitted acks_uncommitted";
+    connection=connection_details.name confirm transactional prefetch_count messages_unconfirmed";
 const CONSUMERS: &str = "queue_name=queue.name channel_pid=channel_details.name consumer_tag \
     ack_required prefetch_count active arguments | activity_status";
 

@@ -79,12 +79,14 @@ fn add(call: &Call) -> Result<Output> {
     ))
 }
 
-/// The API would create a missing user, and wants the tags even if they do not change.
+/// The API would create a missing user, and replaces the tags and the password together.
 fn update(call: &Call, mut change: Value) -> Result<Output> {
     let mut user = call.get(USER)?;
-    if change["tags"].is_null() {
-        change["tags"] = user["tags"].take();
-    }
+    let kept = match change.get("tags") {
+        Some(_) => &["password_hash", "hashing_algorithm"][..],
+        None => &["tags"],
+    };
+    kept.iter().for_each(|field| change[field] = user[field].take());
     done(call.put(USER, change))
 }
 
