@@ -314,3 +314,24 @@ fn a_full_queue_drops_the_dead_letters_that_it_rejects() {
     assert_eq!(client.drain(&dead), ["kept"]);
     assert_eq!(client.drain(&queue), [""; 0]);
 }
+
+#[test]
+fn dead_letters_leave_a_queue_that_is_deleted_right_after() {
+    const COUNT: usize = 3000;
+    let broker = Broker::start();
+    for is_exclusive in [false, true] {
+        let ((mut watcher, dead), mut client, queue) =
+            (broker.queue_with(&[]), broker.connect(), &broker.name());
+        let arguments = dying_into(&dead, table! {});
+        client.call(queue::Declare { exclusive: is_exclusive, ..durable_with(queue, arguments) });
+        (0..COUNT).for_each(|_| client.send(publish("", queue, [0; 1000]).persistent()));
+        client.call(consume(queue, "c"));
+        (0..COUNT).for_each(|_| drop(client.pushed()));
+        let reject = nack(COUNT as u64, true, false);
+        match is_exclusive {
+            true => client.send(frames![reject, close_connection()]),
+            false => client.send(frames![reject, delete(queue)]),
+        }
+        watcher.await_ready(&dead, COUNT as u32);
+    }
+}

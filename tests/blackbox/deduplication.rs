@@ -206,3 +206,26 @@ fn a_nacked_publish_leaves_no_key() {
         assert_eq!(client.drain(&queue), ["a2"], "by exchange: {by_exchange}");
     }
 }
+
+#[test]
+fn a_key_is_free_for_a_publish_that_comes_with_its_acknowledgement() {
+    let broker = leveret_only!();
+    let (mut client, queue, _) = broker.dead_lettering(deduplicating(table! {}));
+    let again = |body| publish("", &queue, body).headers(table! { KEY => "a" });
+    client.send(again("first"));
+    client.hold(&queue, 1);
+    client.send(frames![ack(1), again("second")]);
+    client.hold(&queue, 1);
+    client.send(frames![discard(2), again("third")]);
+    assert_eq!(client.drain(&queue), ["third"]);
+}
+
+#[test]
+fn a_void_key_is_no_key() {
+    let broker = leveret_only!();
+    let (mut client, queue) = broker.queue_of(deduplicating(table! {}));
+    for body in ["a", "b"] {
+        client.send(publish("", &queue, body).headers(table! { KEY => AMQPValue::Void }));
+    }
+    assert_eq!(client.drain(&queue), ["a", "b"]);
+}

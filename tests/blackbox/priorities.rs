@@ -113,3 +113,15 @@ fn a_dead_letter_keeps_its_priority() {
     client.await_ready(&dead, 3);
     assert_eq!(client.drain(&dead), ["5b", "3c", "1a"]);
 }
+
+#[test]
+fn a_full_queue_drops_what_it_would_deliver_next() {
+    let broker = Broker::start();
+    let (mut client, queue) =
+        broker.queue_of(table! { "x-max-priority" => 5, "x-max-length" => 1 });
+    for (body, priority) in [("low", 1), ("high", 4)] {
+        let properties = BasicProperties::default().with_priority(priority);
+        assert!(client.confirmed(Publish { properties, ..publish("", &queue, body) }));
+    }
+    assert_eq!(client.drain(&queue), ["low"]);
+}

@@ -160,6 +160,7 @@ fn bad_values_are_refused() {
         bad(MIN, "100".field()),
         bad(MAX, (-1).field()),
         bad(MAX, "100".field()),
+        bad(MAX, 99.field()),
     ]);
     let without_min = broker.connect().try_call(declare_with(queue, table! { TYPE => "all" }));
     let expected = refusal(406, format!("invalid arg 'x-delayed-retry-{ANY}"), DECLARE);

@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod administration;
 mod chaos;
 mod clock;
 mod crashes;

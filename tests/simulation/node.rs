@@ -140,6 +140,11 @@ impl Node {
         while self.step_among(settings().shards) {}
     }
 
+    /// The same with the log's writer, which comes next.
+    pub fn step_without_reading(&mut self) {
+        while self.step_among(settings().shards + 1) {}
+    }
+
     fn step_among(&mut self, count: usize) -> bool {
         let woken = Vec::from_iter((0..count).filter(|&index| self.tasks[index].woken.is_raised()));
         let Some(index) = self.rng.choice(woken) else { return false };

@@ -55,10 +55,7 @@ pub struct User {
 impl User {
     /// For whoever has shown that they own the node.
     pub fn owner() -> Self {
-        Self {
-            principal: Principal::Node,
-            tags: vec!["administrator".into(), "impersonator".into()],
-        }
+        Self { principal: Principal::Node, tags: vec!["administrator".into()] }
     }
 
     pub fn principal(&self) -> &Principal {

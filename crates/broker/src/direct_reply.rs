@@ -48,18 +48,24 @@ impl Broker {
         ReplyAddress { broker: self.clone(), name, consumer }
     }
 
+    fn caller(&self, vhost: &str, address: &[u8]) -> Option<(Arc<Inbox>, ConsumerId)> {
+        self.reply_addresses
+            .lock()
+            .get(address)
+            .filter(|(inbox, _)| *inbox.record.vhost == *vhost)
+            .cloned()
+    }
+
     /// If `name` belongs to direct reply-to: whether it can be replied to.
-    pub(crate) fn reply_name_is_live(&self, name: &str) -> Option<bool> {
+    pub(crate) fn reply_name_is_live(&self, vhost: &str, name: &str) -> Option<bool> {
         if name.starts_with(ADDRESS_PREFIX) {
-            return Some(self.reply_addresses.lock().contains_key(name.as_bytes()));
+            return Some(self.caller(vhost, name.as_bytes()).is_some());
         }
         (name == DIRECT_REPLY_TO).then_some(true)
     }
 
-    pub(crate) fn send_reply(&self, address: &[u8], run: Run) {
-        let Some((inbox, consumer)) = self.reply_addresses.lock().get(address).cloned() else {
-            return;
-        };
+    pub(crate) fn send_reply(&self, vhost: &str, address: &[u8], run: Run) {
+        let Some((inbox, consumer)) = self.caller(vhost, address) else { return };
         if inbox.output.room() > -MAX_UNREAD {
             inbox.output.charge(output_cost(&run));
             inbox.events.send(Event::DirectReply { consumer, run });

@@ -10,10 +10,11 @@ use crate::announcements::Announcement;
 use crate::mail::Batch;
 use crate::outgoing::Outgoing;
 use crate::router::{Router, find_vhost};
-use crate::{Broker, EVENT_EXCHANGE, Principal, QueueId, Refusal, RefusalKind};
+use crate::{Broker, EVENT_EXCHANGE, Name, Principal, QueueId, Refusal, RefusalKind};
 
 pub(crate) struct Forwarding<'a> {
     topology: &'a Topology,
+    vhost: Name,
     router: Router,
     properties: Vec<u8>,
     facts: Vec<u8>,
@@ -23,10 +24,11 @@ pub(crate) struct Forwarding<'a> {
 }
 
 impl<'a> Forwarding<'a> {
-    pub fn new(topology: &'a Topology) -> Self {
+    pub fn new(topology: &'a Topology, vhost: Name) -> Self {
         let (properties, facts, outgoing, fault) = Default::default();
         Self {
             topology,
+            vhost,
             router: Router::new(Principal::Node, Sender::Broker),
             properties,
             facts,
@@ -55,7 +57,7 @@ impl<'a> Forwarding<'a> {
             };
             left -= 1;
             let message = Message { exchange, routing_key, ..message };
-            self.send(&from.vhost, exchange, (message, &properties, facts), &visited, left);
+            self.send(exchange, (message, &properties, facts), &visited, left);
         }
     }
 
@@ -70,11 +72,11 @@ impl<'a> Forwarding<'a> {
             let headers = message.headers().with("x-delay", delay);
             let properties = Properties { headers: Some(headers.view()), ..properties };
             let facts = Facts { origin: None, ..facts };
-            self.send(&from.vhost, from.name.as_bytes(), (message, &properties, facts), &[], left);
+            self.send(from.name.as_bytes(), (message, &properties, facts), &[], left);
         }
     }
 
-    pub fn announce(&mut self, vhost: &str, (key, headers): Announcement, now: u64) {
+    pub fn announce(&mut self, (key, headers): Announcement, now: u64) {
         let headers = headers.view().with("timestamp_in_ms", Value::I64(now as i64));
         let properties = Properties {
             headers: Some(headers.view()),
@@ -84,19 +86,18 @@ impl<'a> Forwarding<'a> {
         };
         let (exchange, routing_key) = (EVENT_EXCHANGE.as_bytes(), key.as_bytes());
         let message = Message { exchange, routing_key, ..Message::default() };
-        self.send(vhost, exchange, (message, &properties, Facts::default()), &[], 0);
+        self.send(exchange, (message, &properties, Facts::default()), &[], 0);
     }
 
     /// One for each shard.
     pub fn into_batches(mut self, broker: &Broker) -> SmallVec<[Batch; 2]> {
         self.router.report();
-        self.outgoing.into_batches(broker)
+        self.outgoing.into_batches(broker, &self.vhost)
     }
 
     /// `left` more messages will follow.
     fn send(
         &mut self,
-        vhost: &str,
         exchange: &[u8],
         (message, properties, facts): (Message<'_>, &Properties<'_>, Facts<'_>),
         avoided: &[QueueId],
@@ -104,10 +105,11 @@ impl<'a> Forwarding<'a> {
     ) {
         let mut keys = SmallVec::<[&[u8]; 2]>::from_slice(&[message.routing_key]);
         keys.extend(facts.keys().map(|(key, _)| key));
-        let mut route = match self.router.route(self.topology, vhost, exchange, &keys, properties) {
-            Ok(route) => route,
-            Err(refusal) => return self.fault = Some(refusal),
-        };
+        let mut route =
+            match self.router.route(self.topology, &self.vhost, exchange, &keys, properties) {
+                Ok(route) => route,
+                Err(refusal) => return self.fault = Some(refusal),
+            };
         let shortened;
         if avoided.iter().any(|&queue| route.reaches(queue)) {
             shortened = route.without(avoided);

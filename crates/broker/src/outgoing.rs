@@ -179,10 +179,10 @@ impl Outgoing {
     }
 
     /// Sends the direct replies, and returns a batch for each shard.
-    pub fn into_batches(self, broker: &Broker) -> SmallVec<[Batch; 2]> {
+    pub fn into_batches(self, broker: &Broker, vhost: &str) -> SmallVec<[Batch; 2]> {
         let mut batches =
             SmallVec::<[Batch; 2]>::from_iter(broker.shards.iter().map(|_| Batch::default()));
-        self.replies.into_iter().for_each(|(address, run)| broker.send_reply(&address, run));
+        self.replies.into_iter().for_each(|(address, run)| broker.send_reply(vhost, &address, run));
         let mut now = None;
         for OpenRun { queues, persistent, filter, mut builder, tokens, .. } in self.runs {
             let Some((&last, others)) = queues.split_last() else { continue };

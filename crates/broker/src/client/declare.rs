@@ -114,7 +114,7 @@ impl Client {
         auto_delete: bool,
         arguments: TableRef<'_>,
     ) -> Result<QueueRef, Refusal> {
-        if self.broker.reply_name_is_live(name).is_some() {
+        if self.broker.reply_name_is_live(&self.vhost, name).is_some() {
             return self.find_queue(name);
         }
         let name = cleaned(name);
@@ -133,7 +133,7 @@ impl Client {
     }
 
     pub fn find_queue(&mut self, name: &str) -> Result<QueueRef, Refusal> {
-        match self.broker.reply_name_is_live(name) {
+        match self.broker.reply_name_is_live(&self.vhost, name) {
             Some(true) => Ok(QueueRef { name: name.into(), id: None }),
             Some(false) => Err(Resource::queue(&self.vhost, name).not_found()),
             None => self

@@ -182,7 +182,7 @@ impl Client {
         hold: Option<Arc<Hold>>,
     ) {
         let (wants_receipt, weight) = (outgoing.is_used() || hold.is_some(), outgoing.weight());
-        let mut batches = outgoing.into_batches(&self.broker);
+        let mut batches = outgoing.into_batches(&self.broker, &self.vhost);
         for settlement in settlements {
             batches[self.broker.shard_of(settlement.source.queue)].settlements.push(settlement);
         }

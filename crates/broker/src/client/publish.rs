@@ -1,13 +1,13 @@
 //! Publishing: the checks on a message, and routing it.
 
 use leveret_message::{Facts, Message, Properties, Table, TableRef, Value};
-use leveret_topology::{Sender, check_ttl};
+use leveret_topology::{Principal, Sender, Topology, check_ttl};
 use smallvec::{SmallVec, smallvec};
 
 use super::{Client, Serial, Transaction};
 use crate::outgoing::Outgoing;
 use crate::router::find_vhost;
-use crate::{DIRECT_REPLY_TO, Refusal, RefusalKind, ReplyAddress, User};
+use crate::{DIRECT_REPLY_TO, Refusal, RefusalKind, ReplyAddress};
 
 /// The routing key and those in `CC` and `BCC` together.
 const MAX_ROUTING_KEYS: usize = 1024;
@@ -92,11 +92,13 @@ impl Client {
         }
         // A bad exchange is reported first.
         let Checked { ttl, keys, changed } =
-            check(properties, &self.user, reply_address).or_else(|refusal| {
-                find_vhost(topology, &self.vhost)?
-                    .enter(&self.user.principal, exchange, Sender::Client)
-                    .and(Err(refusal))
-            })?;
+            check(properties, topology, &self.user.principal, reply_address).or_else(
+                |refusal| {
+                    find_vhost(topology, &self.vhost)?
+                        .enter(&self.user.principal, exchange, Sender::Client)
+                        .and(Err(refusal))
+                },
+            )?;
         let facts = Facts { ttl, keys: &keys, ..Facts::default() };
         let mut keys: SmallVec<[&[u8]; 2]> = smallvec![message.routing_key];
         keys.extend(facts.keys().map(|(key, _)| key));
@@ -135,7 +137,8 @@ impl Client {
 #[inline]
 fn check(
     properties: &Properties<'_>,
-    user: &User,
+    topology: &Topology,
+    who: &Principal,
     reply_address: Option<&ReplyAddress>,
 ) -> Result<Checked, Refusal> {
     let refuse = |text| RefusalKind::PreconditionFailed.because(text);
@@ -148,11 +151,15 @@ fn check(
     }
     let headers = properties.headers.unwrap_or_default();
     let has_bcc = add_header_keys(headers, &mut checked.keys).map_err(refuse)?;
-    let is_false = |&claimed: &&[u8]| {
-        claimed != user.principal.name().as_bytes() && !user.has_tag("impersonator")
+    let user = who.name();
+    let may_pretend = || {
+        let account =
+            topology.user(user).filter(|account| account.tags.contains(&"impersonator".into()));
+        *who == Principal::Node || account.is_some()
     };
-    if let Some(claimed) = properties.user_id.filter(is_false) {
-        let (claimed, user) = (String::from_utf8_lossy(claimed), user.principal.name());
+    if let Some(claimed) = properties.user_id.filter(|&id| id != user.as_bytes() && !may_pretend())
+    {
+        let claimed = String::from_utf8_lossy(claimed);
         return Err(refuse(format!(
             "user_id property set to '{claimed}' but authenticated user was '{user}'"
         )));

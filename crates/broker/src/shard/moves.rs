@@ -40,10 +40,13 @@ impl Shard {
     ) {
         let definitions = self.broker.definitions.read();
         let (topology, id) = (&definitions.topology, farewell.queue);
-        let (mut forwarding, hosted) = (Forwarding::new(topology), self.queues.get_mut(&id));
-        if let Some(exchange) = topology.exchange_with_id(id) {
+        let (exchange, hosted) = (topology.exchange_with_id(id), self.queues.get_mut(&id));
+        let entry = hosted.as_ref().and_then(|hosted| hosted.entry.as_deref());
+        let vhost = exchange.map(|it| &it.vhost).or(entry.map(|it| &it.vhost));
+        let mut forwarding = Forwarding::new(topology, vhost.cloned().unwrap_or_default());
+        if let Some(exchange) = exchange {
             forwarding.release(exchange, &run);
-        } else if let Some(entry) = hosted.as_ref().and_then(|hosted| hosted.entry.as_ref()) {
+        } else if let Some(entry) = entry {
             forwarding.dead_letter(entry, reason, &run, self.env.now);
         }
         if let (Some(fault), Some(hosted)) = (&forwarding.fault, hosted)
@@ -67,8 +70,9 @@ impl Shard {
         let Broker { settings, space, .. } = &*self.broker;
         if space.allows_moves() && !self.halted {
             self.broker.inspect(|topology| {
-                let mut forwarding = Forwarding::new(topology);
-                forwarding.announce(&settings.event_vhost, announcement, self.env.now);
+                let mut forwarding =
+                    Forwarding::new(topology, settings.event_vhost.as_str().into());
+                forwarding.announce(announcement, self.env.now);
                 self.send(forwarding, None);
             });
         }
