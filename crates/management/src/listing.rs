@@ -45,7 +45,7 @@ impl Query {
         })
     }
 
-    fn narrow(&self, whole: Value) -> Value {
+    pub fn narrow(&self, whole: Value) -> Value {
         let Some(columns) = self.text("columns") else { return whole };
         let mut part = Value::Object(Map::new());
         for path in columns.split(',').take(MAX_COLUMNS) {

@@ -251,8 +251,8 @@ routes! {
     DELETE "/connections/username/{user}" Management clients::close, "Closes them";
     GET "/channels" Management clients::channels, "Channels";
     GET "/channels/{channel}" Management clients::channel, "A channel, with its consumers";
-    GET "/consumers" Management clients::consumers, "Consumers";
-    GET "/consumers/{vhost}" Management clients::consumers, "Those of a virtual host";
+    GET "/consumers" Watcher clients::consumers, "Consumers";
+    GET "/consumers/{vhost}" Watcher clients::consumers, "Those of a virtual host";
     GET "/exchanges" Management exchanges::list, "Exchanges";
     GET "/exchanges/{vhost}" Management exchanges::list, "Those of a virtual host";
     GET "/exchanges/{vhost}/{exchange}" Management exchanges::one, "An exchange";

@@ -261,8 +261,9 @@ async fn describe_consumers(
 }
 
 pub async fn consumers(call: Call) -> Answer {
-    let vhosts =
-        foldhash::HashSet::from_iter(call.gather(|_, vhost, all| all.push(vhost.name.clone())));
+    let vhosts: foldhash::HashSet<_> = call.api.broker.inspect(|topology| {
+        call.vhosts(topology, Call::watches).into_iter().map(|vhost| vhost.name.clone()).collect()
+    });
     let connections =
         call.api.broker.census().connections.into_iter().filter(|it| vhosts.contains(&it.vhost));
     let all = connections.flat_map(|connection| {

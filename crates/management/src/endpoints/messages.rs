@@ -93,7 +93,7 @@ pub async fn get(call: Call) -> Answer {
             let mut out = payloads.show(&message, delivery.redelivered);
             out["message_count"] = remaining.into();
             bytes += out["payload"].as_str().map_or(0, str::len) + message.properties.len();
-            shown.push(out);
+            shown.push(call.query.narrow(out));
         }
     }
     session.settle_held(outcome);

@@ -13,7 +13,8 @@ use crate::fields::required;
 
 pub async fn whoami(call: Call) -> Answer {
     let user = call.user()?;
-    ok(json!({"name": user.principal().name(), "tags": user.tags, "is_internal_user": true}))
+    let name = user.principal().name();
+    call.query.one(Some(json!({"name": name, "tags": user.tags, "is_internal_user": true})))
 }
 
 pub async fn list(call: Call) -> Answer {
