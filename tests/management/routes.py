@@ -27,7 +27,6 @@ BODIES = {
     "number": {"value": 1000},
     "limits": {"value": {"max-queues": 1000}},
     "name": {"name": "warren"},
-    "action": {"action": "purge"},
     "ids": {"ids": ["1"]},
     "all": {"all": True},
     "move": {"all": True, "exchange": "x"},
@@ -64,7 +63,7 @@ GET             extensions                                              manageme
 GET             cluster-name                                            management
 PUT             cluster-name                                            administrator - name
 GET             feature-flags                                           management
-PUT             feature-flags/quorum_queue/enable                       administrator - empty
+PUT             feature-flags/user_limits/enable                        administrator - empty
 GET             deprecated-features                                     management
 GET             deprecated-features/used                                management
 GET             nodes                                                   monitoring
@@ -156,6 +155,7 @@ DELETE          bindings/{v}/e/x/e/amq.topic/k                          member w
 DELETE          connections/{doomed}                                    closer
 """
 ADDITIONS = """
+GET             /api/                                                   anyone
 GET             openapi.json                                            anyone
 GET             queues/{v}/q/messages                                   member r
 POST            queues/{v}/q/messages/delete                            member r ids
@@ -175,7 +175,7 @@ POST            nodes/{node}/stop                                       socket
 ROLES_THAT_DIFFER = {
     "{resetter}": differs(rabbitmq="monitoring", leveret="administrator"),
     "{limiter}": differs(rabbitmq="policymaker", leveret="administrator"),
-    "{consumer_lister}": differs(rabbitmq="management", leveret="member"),
+    "{consumer_lister}": differs(rabbitmq="management", leveret="watcher"),
 }
 
 

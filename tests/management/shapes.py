@@ -4,16 +4,19 @@ A shape is a type, a tuple of types, a list of one shape (which must not be empt
 shapes. A reply may have further fields.
 """
 
-from support import Json
+from support import Json, differs
 
 NUMBER = (int, float)
 MAYBE_TEXT = (str, type(None))
 
-# These describe Erlang, or mechanisms that Leveret does not have. Each may come with `_details`.
+# These describe Erlang, or what Leveret does not have or count.
 ABSENT = """
     garbage_collection reductions gc_num gc_bytes_reclaimed context_switches run_queue proc_used
     proc_total net_ticktime mem_calculation_strategy metrics_gc_queue_length mnesia_ram_tx_count
-    mnesia_disk_tx_count ra_open_file_metrics cached_segments pending_raft_commands
+    mnesia_disk_tx_count ra_open_file_metrics cached_segments pending_raft_commands recv_cnt
+    send_cnt send_pend acks_uncommitted messages_uncommitted messages_ram messages_ready_ram
+    messages_unacknowledged_ram messages_paged_out message_bytes_ram message_bytes_paged_out
+    storage_version internal_owner
 """
 
 
@@ -108,9 +111,7 @@ QUEUE = (
     | DEPTHS
     | fields(
         count="""consumers memory message_bytes message_bytes_ready message_bytes_unacknowledged
-        message_bytes_persistent message_bytes_ram message_bytes_paged_out messages_persistent
-        messages_ram messages_ready_ram messages_unacknowledged_ram messages_paged_out
-        head_message_timestamp""",
+        message_bytes_persistent messages_persistent head_message_timestamp""",
         consumer_capacity=NUMBER,
         consumer_utilisation=NUMBER,
         effective_policy_definition=dict,
@@ -122,7 +123,7 @@ DETAILED_QUEUE = QUEUE | fields(
 )
 ONE_QUEUE = DETAILED_QUEUE | fields(consumer_details=[CONSUMER], incoming=list, deliveries=list)
 EXCHANGE_DEFINITION = QUEUE_DEFINITION | fields("type", flag="internal")
-EXCHANGE = EXCHANGE_DEFINITION | fields("user_who_performed_action")
+EXCHANGE = EXCHANGE_DEFINITION | fields(differs(rabbitmq="user_who_performed_action", leveret=""))
 ONE_EXCHANGE = EXCHANGE | fields(
     "policy", message_stats=fields(rated="publish_in publish_out"), incoming=list, outgoing=list
 )
@@ -135,7 +136,7 @@ CONNECTION = (
     | dict.fromkeys(TLS.split(), MAYBE_TEXT)
     | fields(
         "auth_mechanism host node protocol state type user user_who_performed_action vhost",
-        "channel_max channels connected_at frame_max port timeout recv_cnt send_cnt send_pend",
+        "channel_max channels connected_at frame_max port timeout",
         "ssl",
         "recv_oct send_oct",
         client_properties=fields("product", capabilities=dict),
@@ -143,8 +144,7 @@ CONNECTION = (
 )
 CHANNEL = fields(
     "name node state user user_who_performed_action vhost",
-    """number consumer_count prefetch_count acks_uncommitted messages_uncommitted
-    messages_unacknowledged messages_unconfirmed""",
+    "number consumer_count prefetch_count messages_unacknowledged messages_unconfirmed",
     "confirm transactional",
     connection_details=PEER,
     message_stats=TRAFFIC,

@@ -122,8 +122,9 @@ def shared_broker() -> Addresses:
     if "LEVERET_TEST_HTTP" in os.environ:
         return Addresses(*(os.environ[f"LEVERET_TEST_{p}"] for p in ("AMQP", "HTTP", "PROMETHEUS")))
     stack = ExitStack()
+    _, addresses = stack.enter_context(fresh_node())
     atexit.register(stack.close)
-    return stack.enter_context(fresh_node())[1]
+    return addresses
 
 
 LEVERET = Http(shared_broker().http).get("overview")["product_name"] == "Leveret"

@@ -79,14 +79,12 @@ class Messages(Case):
 
     def test_states(self) -> None:
         retry = {"delayed_retry_type": "all", "delayed_retry_min": 3_600_000}
-        self.fill(self.amqp, "q", 3, **retry)
+        self.fill(self.amqp, "q", 3, message_ttl=7_200_000, **retry)
         self.amqp.basic_reject(self.amqp.basic_get("q")[0].delivery_tag)
         self.amqp.basic_get("q")
         for number, state in enumerate(["waiting", "unacknowledged", "ready"]):
             self.assertEqual(pick(self.browse(f"state={state}"), "payload"), [str(number)], state)
-        self.assertAlmostEqual(
-            self.browse("state=waiting")[0]["due"] / 1000 - 3600, time.time(), -2
-        )
+        self.assertAlmostEqual(self.browse()[0]["due"] / 1000 - 7200, time.time(), -2)
 
     def test_deleting_and_moving(self) -> None:
         self.fill(self.amqp, "q", 6)

@@ -195,9 +195,10 @@ class Definitions(Case):
             policy | {"name": "nothing-left", "definition": mirrored, "priority": 0},
         ]
         reply = self.api.send("POST", "definitions", old)
-        self.assertLess(reply.status, 300, reply.text)
+        self.assert_status(reply, 200)
         self.assertEqual(self.api.get("policies/old"), [policy])
-        self.assertIn("ha-mode", reply.text + node.log.read_text())
+        for report in *reply.json["notices"], node.log.read_text():
+            self.assertIn("ha-mode", report)
 
     def test_import_is_all_or_nothing(self) -> None:
         for section, change, reason in [

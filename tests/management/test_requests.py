@@ -43,7 +43,7 @@ BAD = [
     ("POST", "queues/{v}/q/get", {"count": 1}, 400, "ackmode"),
     ("POST", "queues/{v}/q/get", PEEK | {"encoding": "odd"}, 400, "encoding"),
     ("POST", "queues/{v}/q/get", PEEK | {"ackmode": "odd"}, ONLY_LEVERET_REFUSES, "odd"),
-    ("POST", "queues/{v}/q/actions", {"action": "odd"}, 400, "odd"),
+    ("POST", "queues/{v}/q/actions", {"action": "sync"}, differs(rabbitmq=400, leveret=404), ""),
     ("POST", "exchanges/{v}/missing/publish", MESSAGE, 404, ""),
     ("POST", "exchanges/{v}/x/publish", {"routing_key": "k"}, 400, "payload"),
     ("POST", "exchanges/{v}/x/publish", MESSAGE | {"payload_encoding": "odd"}, 400, "odd"),

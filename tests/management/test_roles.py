@@ -164,7 +164,7 @@ class Roles(Case):
             self.open_connection(vhost)
         watched = {"vhosts", "vhost-limits", "connections", "channels", "consumers"}
         for tag in TAGS[1:]:
-            api = self.http(user := self.add_user(tag))
+            api = self.http(self.add_user(tag))
             for path in LISTS.split() + ["parameters"] * (tag in ("policymaker", "administrator")):
                 shown = tag == "administrator" or (tag == "monitoring" and path in watched)
                 with self.subTest(tag=tag, path=path):
@@ -174,10 +174,14 @@ class Roles(Case):
                 self.assertNotIn("listeners", api.get("overview"))
                 self.assertEqual(api.get("overview")["object_totals"]["queues"], 2)
                 self.assertEqual(api.get("connections") + api.get("channels"), [])
-                own = self.open_connection(self.vhost, user)
-                self.assertEqual(pick(api.get("connections"), "user"), [user])
-                api.delete(f"connections/{own}")
-                settled(lambda: self.assertEqual(len(self.api.get(f"queues/{self.vhost}")), 2))
+
+    def test_users_see_and_close_their_own_connections(self) -> None:
+        self.open_connection(self.vhost)
+        api = self.http(user := self.add_user("management"))
+        own = self.open_connection(self.vhost, user)
+        for path in "connections", "channels", f"connections/username/{user}":
+            settled(lambda path=path: self.assertEqual(pick(api.get(path), "user"), [user]))
+        self.assert_status(api.send("DELETE", f"connections/{own}"), 204)
 
     def test_a_policymaker_cannot_set_operator_policies_as_parameters(self) -> None:
         path = f"parameters/operator_policy/{self.vhost}/p"
@@ -194,11 +198,11 @@ class Roles(Case):
         }
         covered = set()
         for route in ROUTES:
+            asked = route.path.removeprefix("/api/")
             matching = [
                 (method, path)
                 for method, path in served
-                if method == route.method
-                and re.fullmatch(re.sub("{.*?}", "[^/]+", path), route.path)
+                if method == route.method and re.fullmatch(re.sub("{.*?}", "[^/]+", path), asked)
             ]
             with self.subTest(f"{route.method} {route.path}"):
                 self.assertTrue(matching, "it is not in the OpenAPI document")

@@ -138,6 +138,21 @@ class Security(Case):
             self.api.send("POST", "definitions", {"vhosts": [{"name": "planted"}]}, **form)
             self.assertNotIn("planted", pick(self.api.get("vhosts")))
 
+    def test_guest_must_ask_for_this_machine_by_name(self) -> None:
+        """Or a site could point its own name at loopback and use the well-known password."""
+        for host, status in {
+            "localhost:15672": 200,
+            "[::1]:15672": 200,
+            self.node_name().partition("@")[2]: 200,
+            "foreign.example": 401,
+            "localhost.foreign.example": 401,
+            "127.0.0.1.foreign.example": 401,
+        }.items():
+            self.assertEqual(self.api.send("GET", "whoami", host=host).status, status, host)
+        self.assert_status(
+            self.http(self.add_user("management")).send("GET", "whoami", host="a"), 200
+        )
+
     def test_secrets_stay_out_of_logs_and_replies(self) -> None:
         node, secret = self.use_own_node("log.console.level = debug\n"), "s3cret-marker"
         events = self.channel(vhost="/")

@@ -14,6 +14,7 @@ from support import LEVERET, Case, host_and_port, pick, settled
 
 # A command, then what its output must hold. All run in the virtual host {v}.
 COMMANDS = """
+show overview => 4.2.5
 vhosts declare --name {v} --description Orders
 vhosts enable_deletion_protection --name {v}
 vhosts disable_deletion_protection --name {v}
@@ -61,7 +62,7 @@ list consumers => watcher
 show overview => 4.2.5
 show churn => opened
 nodes list => {node}
-auth_attempts stats --node {node} => 0-9-1
+auth_attempts stats --node {node} => amqp
 feature_flags list => enabled
 deprecated_features list => global_qos
 plugins list_all => rabbitmq_management
@@ -112,6 +113,8 @@ class Tools(Case):
     @unittest.skipUnless(shutil.which("rabbitmqadmin"), "needs rabbitmqadmin v2 on the PATH")
     def test_rabbitmqadmin(self) -> None:
         directory = self.cleanups.enter_context(tempfile.TemporaryDirectory())
+        if LEVERET:
+            self.use_own_node()  # An idle broker's replies must be readable too.
         v, (host, port) = self.vhost, host_and_port(self.addresses.http)
         channel = self.channel(self.add_user(name=v))
         channel.basic_consume(
