@@ -35,8 +35,8 @@ const AMQP_PORT: u16 = 5672;
 /// All but the last are offered by default.
 const AUTH_MECHANISMS: [&str; 4] = ["PLAIN", "AMQPLAIN", "ANONYMOUS", "EXTERNAL"];
 
-/// The broker's settings. The defaults are RabbitMQ's, except for a longer accept backlog and
-/// metrics on loopback only.
+/// The broker's settings. The defaults are RabbitMQ's, except for a longer accept backlog, larger
+/// HTTP bodies and metrics on loopback only.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     /// AMQP's plain addresses. [`Self::amqp_listeners`] joins this and the next five fields.
@@ -214,7 +214,7 @@ impl Default for Config {
                 path_prefix: String::new(),
                 cors_origins: Vec::new(),
                 cors_max_age: 1800,
-                max_body_size: 10_000_000,
+                max_body_size: 64 << 20,
             },
             prometheus: Prometheus {
                 listeners: vec![Listener::by_default(listeners::PROMETHEUS)],
