@@ -1,6 +1,7 @@
 //! The running process, as the management API sees and changes it.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
@@ -11,35 +12,12 @@ use leveret_broker::{Broker, ExchangeKind};
 use leveret_config::Config;
 use leveret_ctl::plugins::{self, Plugins};
 use leveret_management::{Host, ListenerFacts, Management, Setting, Vitals};
-use leveret_net::{Certificates, Listener};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
-use tokio::task::JoinSet;
 
+use crate::listeners::Listening;
 use crate::memory::Memory;
-use crate::web::{self, Service};
-
-/// A listener, with certificates that may be reloaded.
-#[derive(Clone)]
-pub struct Listening {
-    pub protocol: &'static str,
-    pub address: std::net::SocketAddr,
-    certificates: Option<Arc<Certificates>>,
-}
-
-impl Listening {
-    /// `protocols` are its names without TLS and with it.
-    pub fn of(listener: &Listener, protocols: [&'static str; 2]) -> Self {
-        let (address, certificates) = (listener.address, listener.certificates.clone());
-        Self { protocol: protocols[usize::from(certificates.is_some())], address, certificates }
-    }
-
-    /// Its line in the output of `leveret serve`.
-    pub fn announcement(&self, what: &str) -> String {
-        let tls = if self.certificates.is_some() { " over TLS" } else { "" };
-        format!("{what}{tls} listening on {}\n", self.address)
-    }
-}
+use crate::web::{self, Running, Service};
 
 pub struct Process {
     pub config: Config,
@@ -52,8 +30,7 @@ pub struct Process {
     pub amqp: Vec<Listening>,
     pub plugins: Mutex<Plugins>,
     pub management: OnceLock<Weak<Management>>,
-    /// Dropping a service's tasks closes its listeners and their connections.
-    pub web: Mutex<BTreeMap<Service, (Vec<Listening>, JoinSet<()>)>>,
+    pub web: Mutex<BTreeMap<Service, Running>>,
     pub stopping: Notify,
 }
 
@@ -67,9 +44,8 @@ impl Process {
         for service in Service::ALL {
             if !plugins.is_enabled(service.plugin()) {
                 running.remove(&service);
-            } else if let std::collections::btree_map::Entry::Vacant(place) = running.entry(service)
-            {
-                let (listening, _) =
+            } else if let Entry::Vacant(place) = running.entry(service) {
+                let Running { listening, .. } =
                     place.insert(web::open(service, &self.config, &management, &self.permits.0)?);
                 opened.extend(listening.iter().map(|each| each.announcement(service.title())));
             }
@@ -108,15 +84,8 @@ impl Host for Process {
 
     fn listeners(&self) -> Vec<ListenerFacts> {
         let web = self.web.lock();
-        let all = self.amqp.iter().chain(web.values().flat_map(|(listening, _)| listening));
-        all.map(|Listening { protocol, address, certificates }| ListenerFacts {
-            protocol,
-            address: *address,
-            certificate: certificates
-                .as_ref()
-                .map(|it| (it.options().certfile.display().to_string(), it.expiry())),
-        })
-        .collect()
+        let all = self.amqp.iter().chain(web.values().flat_map(|running| &running.listening));
+        all.map(Listening::facts).collect()
     }
 
     fn plugins(&self) -> Vec<(&'static str, bool)> {

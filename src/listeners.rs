@@ -1,17 +1,47 @@
 //! The AMQP listeners, and handing their connections to the event loops.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use leveret_amqp091::{Endpoint, Session};
 use leveret_broker::{Origin, Tls};
 use leveret_config::Config;
-use leveret_net::{Accepted, Listener, Stream, TlsFacts};
+use leveret_management::ListenerFacts;
+use leveret_net::{Accepted, Certificates, Listener, Stream, TlsFacts};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::connection::Connection;
+
+/// A listener, with certificates that may be reloaded.
+pub struct Listening {
+    protocol: &'static str,
+    address: SocketAddr,
+    certificates: Option<Arc<Certificates>>,
+}
+
+impl Listening {
+    /// `protocols` are its names without TLS and with it.
+    pub fn of(listener: &Listener, protocols: [&'static str; 2]) -> Self {
+        let (address, certificates) = (listener.address, listener.certificates.clone());
+        Self { protocol: protocols[usize::from(certificates.is_some())], address, certificates }
+    }
+
+    /// Its line in the output of `leveret serve`.
+    pub fn announcement(&self, what: &str) -> String {
+        let tls = if self.certificates.is_some() { " over TLS" } else { "" };
+        format!("{what}{tls} listening on {}\n", self.address)
+    }
+
+    pub fn facts(&self) -> ListenerFacts {
+        let describe =
+            |it: &Arc<Certificates>| (it.options().certfile.display().to_string(), it.expiry());
+        let certificate = self.certificates.as_ref().map(describe);
+        ListenerFacts { protocol: self.protocol, address: self.address, certificate }
+    }
+}
 
 pub fn bind(config: &Config) -> anyhow::Result<Vec<Listener>> {
     config

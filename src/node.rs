@@ -16,7 +16,6 @@ use leveret_topology::{Account, Command, HashAlgorithm, Permissions, Principal};
 
 use crate::clock::SystemClock;
 use crate::memory::Memory;
-use crate::web::Service;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -84,7 +83,7 @@ pub fn check_config(file: Option<&Path>) -> anyhow::Result<()> {
     config.notices.iter().for_each(|notice| eprintln!("{}", leveret_ctl::printable(notice)));
     let amqp = config.amqp_listeners();
     let listeners =
-        amqp.iter().chain(Service::ALL.iter().flat_map(|service| service.listeners(&config)));
+        [&amqp, &config.management.listeners, &config.prometheus.listeners].into_iter().flatten();
     listeners
         .filter_map(|listener| listener.tls.as_ref())
         .try_for_each(|tls| Certificates::load(tls).map(drop))?;

@@ -15,7 +15,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::host::{Listening, Process};
+use crate::host::Process;
+use crate::listeners::Listening;
 use crate::memory::Memory;
 use crate::threads::Threads;
 use crate::{listeners, node, web};

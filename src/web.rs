@@ -15,8 +15,8 @@ use tokio::net::UnixListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use crate::host::Listening;
-use crate::{listeners, node};
+use crate::listeners::{self, Listening};
+use crate::node;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Service {
@@ -35,7 +35,7 @@ impl Service {
         ["HTTP API", "Prometheus"][self as usize]
     }
 
-    pub fn listeners(self, config: &Config) -> &[leveret_config::Listener] {
+    fn listeners(self, config: &Config) -> &[leveret_config::Listener] {
         [&config.management.listeners, &config.prometheus.listeners][self as usize]
     }
 
@@ -63,13 +63,19 @@ pub fn options(config: &Config, data_dir: &Path, sync_times: Arc<SyncTimes>) -> 
     }
 }
 
-/// Serves on the current event loop, until the tasks are dropped.
+/// Dropping it closes a service's listeners and their connections.
+pub struct Running {
+    pub listening: Vec<Listening>,
+    _tasks: JoinSet<()>,
+}
+
+/// On the current event loop.
 pub fn open(
     service: Service,
     config: &Config,
     management: &Arc<Management>,
     permits: &Arc<Semaphore>,
-) -> anyhow::Result<(Vec<Listening>, JoinSet<()>)> {
+) -> anyhow::Result<Running> {
     let (mut listening, mut tasks) = (Vec::new(), JoinSet::new());
     for listener in
         service.listeners(config).iter().filter_map(|each| Listener::bind(each).transpose())
@@ -91,7 +97,7 @@ pub fn open(
             }
         });
     }
-    Ok((listening, tasks))
+    Ok(Running { listening, _tasks: tasks })
 }
 
 /// On the current event loop.

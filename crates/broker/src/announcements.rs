@@ -5,14 +5,11 @@ use std::sync::atomic::Ordering;
 use leveret_message::{ArrayRef, Table, Value};
 use leveret_topology::{ApplyTo, Binding, Command as Change, Destination, PolicyKind, Topology};
 
-use crate::mail::Command;
+use crate::mail::{Announcement, Command};
 use crate::{Broker, ExchangeKind, ExchangeSpec, Name, Principal};
 
 pub const EVENT_EXCHANGE: &str = "amq.rabbitmq.event";
 pub(crate) const BY: &str = "user_who_performed_action";
-
-/// A routing key, and headers.
-pub(crate) type Announcement = (&'static str, Table);
 
 pub(crate) fn text(text: &str) -> Value<'_> {
     Value::String(text.as_bytes())

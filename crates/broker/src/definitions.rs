@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering;
 use leveret_storage::Ticket;
 use leveret_topology::{Command as Change, Effect, Owner, Scope, Topology};
 
-use crate::announcements::{self, Announcement};
-use crate::mail::Command;
+use crate::announcements;
+use crate::mail::{Announcement, Command};
 use crate::router::find_vhost;
 use crate::shard::Charter;
 use crate::{

@@ -6,8 +6,7 @@ use leveret_message::{
 use leveret_topology::{ExchangeRef, QueueEntry, Sender, Topology};
 use smallvec::SmallVec;
 
-use crate::announcements::Announcement;
-use crate::mail::Batch;
+use crate::mail::{Announcement, Batch};
 use crate::outgoing::Outgoing;
 use crate::router::{Router, find_vhost};
 use crate::{Broker, EVENT_EXCHANGE, Name, Principal, QueueId, Refusal, RefusalKind};

@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, Weak};
 
+use leveret_message::Table;
 use leveret_queue::{Arrival, Browsed, Farewell, Figures, LoadRequest, Outcome, Standing, Terms};
 use leveret_storage::{Hold, Loaded, QueueImage, Relocation, Span, Ticket, Word};
 use smallvec::SmallVec;
 
-use crate::announcements::Announcement;
 use crate::gate::Gate;
 use crate::inbox::Inbox;
 use crate::mailbox::Mailbox;
@@ -43,6 +43,9 @@ pub(crate) enum Command {
     Report(Vec<QueueId>, Arc<Mailbox<Vec<(QueueId, Figures)>>>),
     Announce(Announcement),
 }
+
+/// For the event exchange: a routing key, and headers.
+pub(crate) type Announcement = (&'static str, Table);
 
 /// Each gets one [`Reply`](crate::Reply).
 pub(crate) enum Request {

@@ -5,6 +5,7 @@
 //! live and may be delivered. Requeueing makes it ready again, so it keeps its place. The highest
 //! priority has lane 0, so the lowest ready number is always the next message.
 
+mod amending;
 mod attempts;
 mod browsing;
 mod cache;
@@ -155,24 +156,6 @@ impl<O: Outlet> Queue<O> {
 
     pub fn rules(&self) -> &Rules {
         &self.rules
-    }
-
-    /// The priorities and the filter must stay the same. Messages keep the time to live that they
-    /// came with.
-    pub fn set_rules(&mut self, rules: Rules, env: &Surroundings) {
-        let old = std::mem::replace(&mut self.rules, rules);
-        if old.message_ttl != rules.message_ttl {
-            self.end_lifetime(old.message_ttl, env);
-        }
-        if old.max_bytes.is_some() != rules.max_bytes.is_some() {
-            self.scale.reset(rules.max_bytes.map(|_| self.ready.clone()).unwrap_or_default());
-        }
-        if old.expires != rules.expires {
-            self.note_use(env.now);
-        }
-        if rules.timers_need_content() && !old.timers_need_content() {
-            self.forget_timers(env);
-        }
     }
 
     pub fn ready_count(&self) -> u64 {

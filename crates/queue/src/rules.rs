@@ -2,9 +2,6 @@
 
 use leveret_message::{Facts, Message};
 
-use crate::notes::Note;
-use crate::{Outlet, Queue, Surroundings};
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rules {
     pub message_ttl: Option<u64>,
@@ -110,18 +107,6 @@ impl Rules {
 /// Earlier values of [`Rules::message_ttl`], each with the time when it ended.
 #[derive(Debug, Default)]
 pub(crate) struct Lifetimes(pub Vec<(u64, Option<u64>)>);
-
-impl<O: Outlet> Queue<O> {
-    pub(crate) fn end_lifetime(&mut self, ttl: Option<u64>, env: &Surroundings) {
-        let earlier = &mut self.lifetimes.0;
-        earlier.retain(|&(until, _)| self.live > 0 && until <= env.now + 1);
-        // What came in this very millisecond came under the old value.
-        earlier.extend((self.live > 0).then_some((env.now + 1, ttl)));
-        if self.durable {
-            self.log_note(&Note::Lifetimes(self.lifetimes.0.clone()), &env.log);
-        }
-    }
-}
 
 /// The clock rounds down, so one more millisecond keeps a wait from ever being short.
 pub(crate) fn after(start: u64, wait: u64) -> u64 {

@@ -7,9 +7,8 @@ use leveret_queue::{Departure, Farewell};
 
 use super::Shard;
 use crate::Broker;
-use crate::announcements::Announcement;
 use crate::forwarding::Forwarding;
-use crate::mail::{Command, Move};
+use crate::mail::{Announcement, Command, Move};
 
 /// Above the backlog at which publishers wait, so that they cannot hold moves up.
 const LOG_BACKLOG: usize = 24 << 20;
