@@ -15,7 +15,7 @@ use crate::printable;
 
 const TAG: &[u8] = b"leveret";
 /// Between counts of a queue that has messages but delivers none.
-const RECOUNT: Duration = Duration::from_millis(10);
+const RECOUNT: Duration = Duration::from_millis(2);
 
 /// Print a queue's messages, one to a line, acknowledging each once it is written
 #[derive(clap::Args)]
@@ -128,7 +128,8 @@ impl Consume {
         let mut stdout = io::stdout().lock();
         let mut receiver =
             Receiver { ending, is_for_terminal: stdout.is_terminal(), ..Receiver::default() };
-        let (mut written, mut acknowledged, mut is_ending) = (0, 0, false);
+        let (mut written, mut acknowledged, mut written_at_count) = (0, 0, 0);
+        let mut is_ending = false;
         let mut acknowledge = |client: &mut Client, delivery_tag| {
             if std::mem::replace(&mut acknowledged, delivery_tag) < delivery_tag {
                 client.send(Method::BasicAck { delivery_tag, multiple: true });
@@ -143,7 +144,7 @@ impl Consume {
                 Err(error) => break Err(error).context("cannot write to standard output"),
                 Ok(()) => receiver.output.clear(),
             }
-            let is_idle = std::mem::replace(&mut written, receiver.received) == receiver.received;
+            written = receiver.received;
             if receiver.is_cancelled {
                 break Ok(());
             }
@@ -155,7 +156,10 @@ impl Consume {
             // An acknowledgement asks for one more message, so the last ones wait for the cancel.
             acknowledge(&mut client, written.min(count - u64::from(prefetch_count)));
             if ready.is_some() && !is_ending {
-                thread::sleep(if is_idle { RECOUNT } else { Duration::ZERO });
+                if std::mem::replace(&mut written_at_count, written) == written {
+                    client.flush()?;
+                    thread::sleep(RECOUNT);
+                }
                 client.send(count_queue);
             }
             match client.flush_and_read() {
