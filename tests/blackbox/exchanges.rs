@@ -57,7 +57,7 @@ fn a_bad_declaration_is_refused() {
         format!("invalid type 'signedint' for arg 'alternate-exchange' in {}", the_exchange(name));
     broker.check_refusals([
         (of_kind("blah"), bad("unknown exchange type 'blah'")),
-        (of_kind("Direct"), bad("unknown exchange type 'Direct'")),
+        (of_kind("dIRect"), bad("unknown exchange type 'dIRect'")),
         (of_kind(""), bad("invalid exchange type ''")),
         (frames![numbered], bad(&not_a_name)),
         (frames![passive_exchange(name)], no_exchange(name, EXCHANGE_DECLARE)),

@@ -4,6 +4,8 @@ import base64
 import hashlib
 from functools import partial
 
+import pika
+
 from support import PASSWORD, Case, differs, eventually, leveret_only, pick, unique
 
 TAGS = ["", "management", "policymaker", "monitoring", "administrator"]
@@ -156,6 +158,18 @@ class Access(Case):
         self.assertEqual(self.payloads("q"), "1")
         with self.refused(404, f"no exchange 'x' in vhost '{other}'"):
             there.basic_publish("x", "", b"")
+
+    def test_direct_replies_stay_in_their_vhost(self) -> None:
+        caller, stranger = self.channel(), self.channel(vhost=self.add_vhost())
+        replies = caller.consume("amq.rabbitmq.reply-to", auto_ack=True, inactivity_timeout=0.01)
+        next(replies)
+        self.fill(caller, "q", 0)
+        asking = pika.BasicProperties(reply_to="amq.rabbitmq.reply-to")
+        caller.basic_publish("", "q", b"", asking)
+        address = caller.basic_get("q", auto_ack=True)[1].reply_to
+        stranger.basic_publish("", address, b"foreign")
+        self.channel().basic_publish("", address, b"own")
+        self.assertEqual(next(body for _, _, body in replies if body), b"own")
 
     def test_deleting_a_vhost(self) -> None:
         v, user = self.vhost, self.add_user()

@@ -85,6 +85,8 @@ class Messages(Case):
         for number, state in enumerate(["waiting", "unacknowledged", "ready"]):
             self.assertEqual(pick(self.browse(f"state={state}"), "payload"), [str(number)], state)
         self.assertAlmostEqual(self.browse()[0]["due"] / 1000 - 7200, time.time(), -2)
+        [waiting] = self.browse("state=waiting")
+        self.assertAlmostEqual(waiting["due"] / 1000 - 3600, time.time(), -2)
 
     def test_deleting_and_moving(self) -> None:
         self.fill(self.amqp, "q", 6)

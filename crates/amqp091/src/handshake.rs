@@ -1,13 +1,12 @@
 //! From `connection.start-ok` to `connection.open`.
 
 use leveret_amqp091_codec::{LongStr, Method};
-use leveret_broker::{Client, Origin, Profile, User};
+use leveret_broker::{Client, Origin, Profile, User, Way};
 use leveret_message::{Table, TableRef, Value};
 
 use crate::fault::{self, Code, Fault};
 use crate::{Endpoint, Output};
 
-const PROTOCOL: &str = "amqp091";
 /// The specification's minimum, which old clients still ask for.
 const MIN_FRAME_MAX: u32 = 4096;
 
@@ -142,16 +141,16 @@ fn log_in(
             Code::CommandInvalid.because(format_args!("unknown authentication mechanism '{name}'"))
         );
     };
+    let way = Way { protocol: "amqp091", mechanism: name };
     let anonymous = endpoint.options.anonymous_login.as_ref();
-    let by_password =
-        |(user, password)| endpoint.broker.authenticate(PROTOCOL, origin, user, password);
+    let by_password = |(user, password)| endpoint.broker.authenticate(way, origin, user, password);
     let outcome = match name {
         "PLAIN" => plain(response).map(by_password),
         "AMQPLAIN" => amqplain(response).map(by_password),
         "ANONYMOUS" => {
             anonymous.map(|(user, password)| by_password((user.as_bytes(), password.as_bytes())))
         }
-        _ => Some(endpoint.broker.authenticate_by_certificate(PROTOCOL, origin)),
+        _ => Some(endpoint.broker.authenticate_by_certificate(way, origin)),
     };
     let outcome = outcome
         .ok_or_else(|| Code::SyntaxError.because(format_args!("malformed {name} response")))?;

@@ -44,6 +44,13 @@ impl Origin {
     }
 }
 
+/// How a client logs in.
+#[derive(Clone, Copy, Debug)]
+pub struct Way {
+    pub protocol: &'static str,
+    pub mechanism: &'static str,
+}
+
 /// Proof of a login.
 #[derive(Clone, Debug)]
 pub struct User {
@@ -104,31 +111,28 @@ impl Broker {
     /// The refusal is for the log: tell the client less.
     pub fn authenticate(
         &self,
-        protocol: &'static str,
+        way: Way,
         origin: &Origin,
         name: &[u8],
         password: &[u8],
     ) -> Result<User, Refusal> {
-        self.log_in(protocol, origin, name, |account| matches(account, password))
+        self.log_in(way, origin, name, |account| matches(account, password))
     }
 
     /// For the user that the client's certificate names.
-    pub fn authenticate_by_certificate(
-        &self,
-        protocol: &'static str,
-        origin: &Origin,
-    ) -> Result<User, Refusal> {
+    pub fn authenticate_by_certificate(&self, way: Way, origin: &Origin) -> Result<User, Refusal> {
         let name = origin.tls.as_ref().and_then(|tls| tls.login_name.as_deref());
-        self.log_in(protocol, origin, name.unwrap_or_default().as_bytes(), |_| name.is_some())
+        self.log_in(way, origin, name.unwrap_or_default().as_bytes(), |_| name.is_some())
     }
 
     fn log_in(
         &self,
-        protocol: &'static str,
+        way: Way,
         origin: &Origin,
         name: &[u8],
         is_proven: impl FnOnce(Option<&Account>) -> bool,
     ) -> Result<User, Refusal> {
+        let Way { protocol, mechanism } = way;
         let shown = String::from_utf8_lossy(&name[..name.len().min(255)]);
         let refuse = |why| RefusalKind::AccessRefused.because(format_args!("user {shown:?} {why}"));
         let outcome = self.inspect(|topology| {
@@ -157,6 +161,7 @@ impl Broker {
                     ("name", text(&shown)),
                     ("connection_name", text(&connection)),
                     ("protocol", text(protocol)),
+                    ("auth_mechanism", text(mechanism)),
                     ("ssl", ssl),
                 ])
             });

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use leveret_message::{ArrayRef, Table, Value};
-use leveret_topology::{ApplyTo, Binding, Command as Change, Destination, PolicyKind, Topology};
+use leveret_topology::{Binding, Command as Change, Destination, PolicyKind, Topology};
 
 use crate::mail::{Announcement, Command};
 use crate::{Broker, ExchangeKind, ExchangeSpec, Name, Principal};
@@ -71,7 +71,12 @@ pub(crate) fn describe(topology: &Topology, change: &Change, by: &Principal) -> 
                 } else {
                     "vhost.limits.set"
                 };
-                add(key, &[("name", "limits"), ("vhost", name)], &[]);
+                let limits =
+                    Vec::from_iter(spec.limits.0.iter().map(|(&kind, &limit)| (word(kind), limit)));
+                let limits = Vec::from_iter(
+                    limits.iter().map(|(kind, limit)| (&**kind, Value::I64(*limit))),
+                );
+                add(key, &[("name", "limits"), ("vhost", name)], &limits);
             }
         },
         Change::DeleteVhost { name } => add("vhost.deleted", &[("name", name)], &[]),
@@ -208,6 +213,7 @@ fn array(names: &[Name]) -> Vec<u8> {
     values
 }
 
-fn word(apply_to: ApplyTo) -> String {
-    serde_json::json!(apply_to).as_str().unwrap_or_default().into()
+/// The name that an enum has in JSON.
+fn word(value: impl serde::Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().into()
 }

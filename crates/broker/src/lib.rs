@@ -28,7 +28,7 @@ mod settings;
 mod shard;
 mod unsettled;
 
-pub use access::{Attempts, Origin, Tls, User, hash_password};
+pub use access::{Attempts, Origin, Tls, User, Way, hash_password};
 pub use announcements::EVENT_EXCHANGE;
 pub use boot::{OpenError, Opened, Workers};
 pub use census::{Census, Profile};

@@ -15,13 +15,14 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{HeaderMap, Method, Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use leveret_broker::{Origin, Principal, User};
+use leveret_broker::{Origin, Principal, User, Way};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::call::{Call, Query};
 use crate::fault::{Answer, Fault, Reply, empty};
 use crate::{Management, origins};
 
+const BASIC: Way = Way { protocol: "http", mechanism: "Basic" };
 const MAX_HEAD: usize = 64 << 10;
 /// For all but messages and definitions.
 const MAX_SMALL_BODY: usize = 1 << 20;
@@ -115,7 +116,7 @@ impl Management {
         let colon = decoded.iter().position(|&byte| byte == b':').ok_or_else(Fault::no_login)?;
         let user = self
             .broker
-            .authenticate("http", origin, &decoded[..colon], &decoded[colon + 1..])
+            .authenticate(BASIC, origin, &decoded[..colon], &decoded[colon + 1..])
             .map_err(|refusal| {
                 tracing::warn!(peer = %origin.peer, "HTTP login refused: {refusal}");
                 Fault::new(StatusCode::UNAUTHORIZED, "not_authorized", "Not_Authorized")

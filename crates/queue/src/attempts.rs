@@ -70,6 +70,12 @@ impl Attempts {
         }
     }
 
+    /// When the message's wait ends.
+    pub fn due(&self, seq: u64) -> Option<u64> {
+        let slots = self.waiting.contains(seq).then_some(&self.slots)?;
+        slots.iter().find(|(_, slot)| slot.contains(seq)).map(|(&due, _)| due)
+    }
+
     pub fn forget(&mut self, word: Word) {
         self.record(word, 0, 0, None);
         if self.waiting.is_empty() {

@@ -21,7 +21,7 @@ pub struct Browsed {
     /// A run of one.
     pub run: Run,
     pub redelivered: bool,
-    /// When it expires, or its delay ends.
+    /// When its wait or its delay ends, or else when it expires.
     pub due: Option<u64>,
 }
 
@@ -74,7 +74,7 @@ impl<O: Outlet> Queue<O> {
             let id = Facts::parse(message.facts).origin.unwrap_or(seq);
             let delivered = seq < self.lanes.entry(Word::of(seq).lane()).undelivered_from;
             let redelivered = delivered || message.is_suspect();
-            let due = self.rules.deadline(&self.lifetimes, &message);
+            let due = self.attempts.due(seq).or(self.rules.deadline(&self.lifetimes, &message));
             found.push(Browsed { seq, id, run, redelivered, due });
             from = seq + 1;
         }
