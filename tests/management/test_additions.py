@@ -103,6 +103,23 @@ class Messages(Case):
         self.assertEqual(self.act("move", all=True, exchange="amq.direct"), {"count": 3, "kept": 0})
         self.assertEqual([self.payloads(q) for q in ("q", "small", "bound")], ["", "23", "045"])
 
+    def test_a_full_queue_takes_what_fits_and_loses_nothing(self) -> None:
+        self.fill(self.amqp, "q", 7)
+        back = {"dead_letter_exchange": "", "dead_letter_routing_key": "q"}
+        for overflow, left in ("drop-head", "23456"), ("reject-publish-dlx", "456"):
+            self.fill(self.amqp, overflow, 0, max_length=2, overflow=overflow, **back)
+            moved = self.act("move", all=True, routing_key=overflow)
+            self.assertEqual((moved, self.payloads("q")), ({"count": 2, "kept": len(left)}, left))
+
+    def test_a_moved_dead_letter_may_go_the_same_way_again(self) -> None:
+        self.fill(self.amqp, "q", 0)
+        for name, following, count in ("b", "q", 0), ("a", "b", 1):
+            onwards = {"dead_letter_exchange": "", "dead_letter_routing_key": following}
+            self.fill(self.amqp, name, count, message_ttl=0, **onwards)
+        for _ in range(2):
+            eventually(lambda: self.assertEqual(len(self.browse()), 1))
+            self.assertEqual(self.act("move", all=True, routing_key="a")["count"], 1)
+
     def test_moving_a_queue_into_itself_ends(self) -> None:
         self.fill(self.amqp, "q", 3)
         self.assertEqual(self.act("move", all=True, exchange=""), {"count": 3, "kept": 0})

@@ -200,6 +200,28 @@ class Definitions(Case):
         for report in *reply.json["notices"], node.log.read_text():
             self.assertIn("ha-mode", report)
 
+    @leveret_only
+    def test_a_node_takes_its_own_export_unchanged(self) -> None:
+        channel, path = self.channel(), f"definitions/{self.vhost}"
+        self.fill(channel, "q", 0)
+        channel.queue_bind("q", "amq.match", arguments={"n": 1})
+        self.api.put(f"vhost-limits/{self.vhost}/max-queues", {"value": 0})
+        export = self.api.get(path)
+        self.api.post(path, export)
+        self.assertEqual(self.api.get(path), export)
+        self.api.post(f"definitions/{self.add_vhost()}", export)
+
+    @leveret_only
+    def test_nothing_is_left_out_unsaid(self) -> None:
+        path = f"definitions/{self.vhost}"
+        for body in b"", b"[]", b"null":
+            self.assert_status(self.api.send("POST", path, body), 400, "object")
+        log = {"source": "amq.rabbitmq.log", "destination": "q", "destination_type": "queue"}
+        odd = {"queue": [{"name": "q"}], "users": [{"name": "u"}], "bindings": [log]}
+        notices = " ".join(self.api.post(path, odd)["notices"])
+        for name in "'queue'", "'users'", "'amq.rabbitmq.log'":
+            self.assertIn(name, notices)
+
     def test_import_is_all_or_nothing(self) -> None:
         for section, change, reason in [
             ("policies", {"definition": {"odd": 1}}, "odd"),
@@ -285,6 +307,7 @@ class AtBoot(Case):
             (None, "No such file"),
             ('{\n"users": [,]}', "line 2"),
             (orphan, "nowhere"),
+            ("\n", "JSON object"),
         ):
             if text:
                 file.write_text(text)

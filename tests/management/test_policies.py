@@ -1,8 +1,9 @@
 """Policies and operator policies on live queues and exchanges."""
 
+import pika
 from pika.exceptions import NackError
 
-from support import Case, Json, differs, eventually, settled
+from support import Case, Json, differs, eventually, leveret_only, settled
 
 OPERATOR = "operator-policies"
 
@@ -119,3 +120,15 @@ class Policies(Case):
         self.amqp.basic_publish("x1", "k", b"4")
         self.holds("by-policy", "13")
         self.holds("by-argument", "2")
+
+    @leveret_only
+    def test_a_new_limit_refuses_nothing_unheard(self) -> None:
+        channel = self.connect().channel()
+        self.fill(channel, "q", 0)
+        channel.tx_select()
+        for body in "012":
+            channel.basic_publish("", "q", body, pika.BasicProperties(delivery_mode=2))
+        channel.queue_declare("q", passive=True)
+        self.add_policy("q", {"max-length": 1, "overflow": "reject-publish"})
+        channel.tx_commit()
+        self.assertEqual(self.payloads("q"), "012")

@@ -38,6 +38,7 @@ BAD = [
     ("DELETE", "exchanges/{v}/amq.direct", None, 401, ""),
     ("DELETE", "exchanges/{v}/x?if-unused=true", None, 400, "in use"),
     ("DELETE", "queues/{v}/q?if-empty=true", None, 400, "not empty"),
+    ("DELETE", "queues/{v}/q?if-empty=True", None, ONLY_LEVERET_REFUSES, "not empty"),
     ("DELETE", "queues/{v}/missing/contents", None, 404, ""),
     ("POST", "queues/{v}/missing/get", PEEK, 404, ""),
     ("POST", "queues/{v}/q/get", {"count": 1}, 400, "ackmode"),

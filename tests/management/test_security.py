@@ -56,6 +56,16 @@ class Security(Case):
         self.assertLess(peak_memory() - before, 32 * MEBIBYTE)
         self.assertEqual(self.api.get(f"queues/{self.vhost}"), [])
 
+    def test_a_request_does_not_outlive_its_user(self) -> None:
+        user, body = self.add_user("administrator"), b'{"password":"p","tags":""}'
+        head = f"PUT /api/users/late HTTP/1.1\r\nauthorization: {basic(user)}\r\n"
+        head += f"expect: 100-continue\r\ncontent-length: {len(body)}\r\n\r\n"
+        connection = self.begin(self.addresses.http, head)
+        self.assertIn(b" 100 ", connection.recv(100))
+        self.api.delete(f"users/{user}")
+        connection.sendall(body)
+        self.assertIn(b" 401 ", connection.recv(100))
+
     def test_deep_nesting(self) -> None:
         v = self.vhost
         self.remove_later(f"global-parameters/{v}")

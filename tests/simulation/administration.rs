@@ -100,6 +100,23 @@ fn a_shorter_time_to_live_never_reaches_messages_that_were_there() {
 }
 
 #[test]
+fn a_stop_refuses_further_changes_and_ends() {
+    for steps in 0..30 {
+        let mut node = Node::start(&SimulatedDisk::default(), steps).unwrap();
+        let mut peer = Peer::connect(&node);
+        peer.declare("q", false);
+        peer.finish(&mut node);
+        drop(peer);
+        node.broker.dismiss_clients();
+        node.broker.stop();
+        (0..steps).for_each(|_| _ = node.step());
+        let pause = Command::Pause { id: leveret_broker::QueueId(1), paused: true };
+        assert!(node.broker.edit(&Principal::Node, |editor| editor.administer(pause)).0.is_err());
+        assert!(node.stop());
+    }
+}
+
+#[test]
 fn publishers_wait_while_a_queue_reads_what_it_must_drop() {
     let mut node = Node::start(&SimulatedDisk::default(), 0).unwrap();
     let mut peer = Peer::connect(&node);

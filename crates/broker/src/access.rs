@@ -169,6 +169,13 @@ impl Broker {
         outcome
     }
 
+    /// The user as it is now, unless it has been deleted.
+    pub fn refresh(&self, user: User) -> Option<User> {
+        let Principal::User(name) = &user.principal else { return Some(user) };
+        let tags = self.inspect(|topology| Some(topology.user(name)?.tags.clone()))?;
+        Some(User { tags, ..user })
+    }
+
     pub fn login_attempts(&self, reset: bool) -> Attempts {
         let mut attempts = self.attempts.lock();
         if reset { std::mem::take(&mut attempts) } else { attempts.clone() }

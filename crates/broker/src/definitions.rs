@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 
 use leveret_storage::Ticket;
 use leveret_topology::{Command as Change, Effect, Owner, Scope, Topology};
+use parking_lot::RwLockWriteGuard;
 
 use crate::announcements;
 use crate::mail::{Announcement, Command};
@@ -44,6 +45,7 @@ impl<'a> Editor<'a> {
 
     /// Whether the caller may give this command is the caller's to know.
     pub fn administer(&mut self, change: Change) -> Result<(), Refusal> {
+        self.broker.check_running()?;
         self.topology.check_administration(&change)?;
         self.submit(change)
     }
@@ -55,7 +57,8 @@ impl<'a> Editor<'a> {
         decide: impl FnOnce(Scope<'_>) -> Result<Option<Change>, Refusal>,
     ) -> Result<(), Refusal> {
         let (topology, who) = (&*self.topology, &Principal::Node);
-        let scope = Scope { topology, vhost: find_vhost(topology, vhost)?, who, client: Owner(0) };
+        let scope =
+            Scope { topology, vhost: find_vhost(topology, vhost)?, who, client: Owner::IMPORT };
         decide(scope)?.map_or(Ok(()), |change| self.submit(change))
     }
 
@@ -111,24 +114,42 @@ impl Broker {
         (result, self.commit(definitions, records, announcements))
     }
 
-    /// The same, but nothing changes unless all succeeds. It copies the topology.
+    /// The same, but nothing changes unless all succeeds. `edit` works on a copy while messages
+    /// flow, and is called again if the topology has changed meanwhile.
     pub fn edit_whole<E: From<Refusal>>(
         &self,
         who: &Principal,
-        edit: impl FnOnce(&mut Editor<'_>) -> Result<(), E>,
+        mut edit: impl FnMut(&mut Editor<'_>) -> Result<(), E>,
     ) -> Result<Ticket, E> {
-        let mut definitions = self.definitions.write();
-        let mut copy = definitions.topology.clone();
-        let mut editor = Editor::new(self, who, &mut copy);
-        edit(&mut editor)?;
-        let Editor { records, announcements, .. } = editor;
-        if !self.space.has_room_for(records.iter().map(Vec::len).sum::<usize>() * 4) {
-            return Err(RefusalKind::PreconditionFailed.because("the disk is full").into());
+        let mut locked = None::<RwLockWriteGuard<'_, Definitions>>;
+        loop {
+            let mut copy = locked
+                .as_ref()
+                .map_or_else(|| self.inspect(Topology::clone), |held| held.topology.clone());
+            let version = copy.version();
+            let mut editor = Editor::new(self, who, &mut copy);
+            edit(&mut editor)?;
+            let Editor { records, announcements, .. } = editor;
+            if !self.space.has_room_for(records.iter().map(Vec::len).sum::<usize>() * 4) {
+                return Err(RefusalKind::PreconditionFailed.because("the disk is full").into());
+            }
+            let definitions = locked.get_or_insert_with(|| self.definitions.write());
+            if definitions.topology.version() == version {
+                self.check_running()?;
+                std::mem::swap(&mut definitions.topology, &mut copy);
+                let ticket = self.commit(definitions, records, announcements);
+                drop(locked);
+                return Ok(ticket);
+            }
         }
-        std::mem::swap(&mut definitions.topology, &mut copy);
-        let ticket = self.commit(&mut definitions, records, announcements);
-        drop(definitions);
-        Ok(ticket)
+    }
+
+    /// What a shard must note about a change would come too late for the last checkpoint.
+    fn check_running(&self) -> Result<(), Refusal> {
+        match self.clients.lock().dismissed {
+            true => Err(RefusalKind::NotAllowed.because("the node is shutting down")),
+            false => Ok(()),
+        }
     }
 
     pub async fn synced(&self, ticket: Ticket) {

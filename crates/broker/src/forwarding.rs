@@ -44,13 +44,19 @@ impl<'a> Forwarding<'a> {
             let properties = Properties::parse(message.properties).unwrap_or_default();
             let headers = writer.record(&message, properties.headers.unwrap_or_default(), death);
             let properties = Properties { headers: Some(headers), expiration: None, ..properties };
-            let Facts { suspect, keys, .. } = Facts::parse(message.facts);
+            let Facts { suspect, keys, deaths_since_move, .. } = Facts::parse(message.facts);
             let keys = if key.is_some() { &[] } else { keys };
-            let facts = Facts { suspect, keys, has_died: true, ..Facts::default() };
+            let deaths_since_move = deaths_since_move.map(|count| count + 1);
+            let facts =
+                Facts { suspect, keys, deaths_since_move, has_died: true, ..Facts::default() };
             let routing_key = key.unwrap_or(message.routing_key);
             let visited = match find_vhost(self.topology, &from.vhost) {
                 Ok(vhost) if reason != Reason::Rejected => {
-                    automatic_deaths(headers).filter_map(|name| vhost.queue_id(name)).collect()
+                    // An operator's move ends a cycle, as a rejection does.
+                    automatic_deaths(headers)
+                        .take(deaths_since_move.map_or(usize::MAX, |count| count as usize))
+                        .filter_map(|name| vhost.queue_id(name))
+                        .collect()
                 }
                 _ => SmallVec::<[QueueId; 4]>::new(),
             };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use leveret_message::{Facts, Message, Run, RunBuilder};
-use leveret_queue::{Arrival, CHUNK_OVERHEAD, Filter};
+use leveret_queue::{Arrival, CHUNK_OVERHEAD, Filter, WhenFull};
 use leveret_storage::Parcel;
 use leveret_topology::Route;
 use smallvec::SmallVec;
@@ -21,6 +21,7 @@ const RUN_MESSAGES: u32 = 512;
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Way<'a> {
     persistent: bool,
+    when_full: WhenFull,
     filter: Option<&'a Filter>,
     queues: &'a [QueueId],
 }
@@ -28,6 +29,7 @@ struct Way<'a> {
 struct OpenRun {
     queues: SmallVec<[QueueId; 2]>,
     persistent: bool,
+    when_full: WhenFull,
     filter: Option<Filter>,
     builder: RunBuilder,
     /// One for each message, if a queue may refuse them.
@@ -39,7 +41,12 @@ struct OpenRun {
 impl OpenRun {
     #[inline]
     fn way(&self) -> Way<'_> {
-        Way { persistent: self.persistent, filter: self.filter.as_ref(), queues: &self.queues }
+        Way {
+            persistent: self.persistent,
+            when_full: self.when_full,
+            filter: self.filter.as_ref(),
+            queues: &self.queues,
+        }
     }
 
     #[inline]
@@ -59,6 +66,8 @@ pub(crate) struct Outgoing {
     replies: Vec<(Box<[u8]>, Run)>,
     weight: usize,
     used: bool,
+    /// Its sender is an operator's move, which keeps what is refused.
+    pub is_move: bool,
 }
 
 impl Outgoing {
@@ -97,15 +106,25 @@ impl Outgoing {
         expected: usize,
     ) -> bool {
         self.used = true;
-        let token = route.may_refuse.then_some(token);
+        let when_full = match (self.is_move, route.may_refuse) {
+            (true, _) => WhenFull::Refuse,
+            (false, true) => WhenFull::FollowRules,
+            (false, false) => WhenFull::Take,
+        };
+        let token = (when_full != WhenFull::Take).then_some(token);
         self.push(
-            Way { persistent, filter: None, queues: &route.queues },
+            Way { persistent, when_full, filter: None, queues: &route.queues },
             message,
             token,
             expected,
         );
         for (filter, queues) in &route.filtered {
-            self.push(Way { persistent, filter: Some(filter), queues }, message, token, expected);
+            self.push(
+                Way { persistent, when_full, filter: Some(filter), queues },
+                message,
+                token,
+                expected,
+            );
         }
         if message.exchange.is_empty() && keys.iter().any(|key| direct_reply::is_address(key)) {
             self.push_reply(keys, message);
@@ -135,7 +154,7 @@ impl Outgoing {
     }
 
     fn open(&mut self, way: Way<'_>, len: usize, expected: usize) -> usize {
-        let Way { persistent, filter, queues } = way;
+        let Way { persistent, when_full, filter, queues } = way;
         let index = self.runs.len();
         if let [only] = &*self.runs {
             self.latest.extend(only.queues.iter().map(|&queue| (queue, 0)));
@@ -156,6 +175,7 @@ impl Outgoing {
         self.runs.push(OpenRun {
             queues: queues.into(),
             persistent,
+            when_full,
             filter: filter.copied(),
             builder,
             tokens: Vec::new(),
@@ -184,7 +204,8 @@ impl Outgoing {
             SmallVec::<[Batch; 2]>::from_iter(broker.shards.iter().map(|_| Batch::default()));
         self.replies.into_iter().for_each(|(address, run)| broker.send_reply(vhost, &address, run));
         let mut now = None;
-        for OpenRun { queues, persistent, filter, mut builder, tokens, .. } in self.runs {
+        for OpenRun { queues, persistent, when_full, filter, mut builder, tokens, .. } in self.runs
+        {
             let Some((&last, others)) = queues.split_last() else { continue };
             let timed = builder.is_timed();
             if timed {
@@ -196,7 +217,7 @@ impl Outgoing {
             let tokens = (!tokens.is_empty()).then(|| Arc::from(tokens));
             let publish = Publish {
                 queue: last,
-                arrival: Arrival { parcel, persistent, body_bytes, filter, order: 0 },
+                arrival: Arrival { parcel, persistent, body_bytes, when_full, filter, order: 0 },
                 tokens,
             };
             for &queue in others {

@@ -33,7 +33,12 @@ impl Query {
     }
 
     pub fn flag(&self, key: &str) -> bool {
-        self.text(key) == Some("true")
+        self.text(key).is_some_and(|text| text.eq_ignore_ascii_case("true"))
+    }
+
+    /// A flag that prevents harm, and so holds unless it says false.
+    pub fn guard(&self, key: &str) -> bool {
+        self.all(key).any(|text| !text.eq_ignore_ascii_case("false"))
     }
 
     pub fn number<T: FromStr>(&self, key: &str) -> Result<Option<T>, Fault> {

@@ -99,9 +99,13 @@ impl Management {
         route.role.check(&call, &head.method)?;
         let is_large = route.takes_large_body()
             && body.size_hint().exact().is_none_or(|len| len > MAX_SMALL_BODY as u64);
-        let _permit = if is_large { self.large_bodies.acquire().await.ok() } else { None };
+        let must_queue = is_large && !matches!(door, Door::Control);
+        let _permit = if must_queue { self.large_bodies.acquire().await.ok() } else { None };
         let limit = if is_large { usize::MAX } else { MAX_SMALL_BODY };
         call.bytes = read(body, limit.min(self.options.max_body_size)).await?;
+        // Its rights may have gone while the body was on its way.
+        call.user = call.user.take().and_then(|user| self.broker.refresh(user));
+        route.role.check(&call, &head.method)?;
         (route.handler)(call).await
     }
 

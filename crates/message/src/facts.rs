@@ -1,18 +1,18 @@
 //! What the broker knows about a message beyond the publisher's bytes. Most messages have no facts.
 //!
 //! ```text
-//! flags u8 | arrived u64 | ttl u64 | delay u64 | origin u64 | (hidden u8 | short string)*
+//! flags u8 | arrived u64 | ttl u64 | delay u64 | origin u64 | deaths since move u64 |
+//! (hidden u8 | short string)*
 //! ```
 //!
 //! Each number is there only if its flag is set. Times are milliseconds, of Unix time if absolute.
 
 use crate::wire::{Field, Reader};
 
-/// The four numbers take the flags below these.
+/// The five numbers take the lowest flags.
 const ARRIVED: u8 = 1;
-const HAS_DIED: u8 = 16;
-const SUSPECT: u8 = 32;
-const MOVED: u8 = 64;
+const HAS_DIED: u8 = 32;
+const SUSPECT: u8 = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Facts<'a> {
@@ -23,12 +23,12 @@ pub struct Facts<'a> {
     pub delay: Option<u64>,
     /// In a copy that a queue has made: the sequence number of the original.
     pub origin: Option<u64>,
+    /// Only if an operator has moved it.
+    pub deaths_since_move: Option<u64>,
     /// Its `x-death` header is the broker's own.
     pub has_died: bool,
     /// It left a queue after a crash, and may also have done so before.
     pub suspect: bool,
-    /// An operator sent it here from another queue.
-    pub moved: bool,
     /// Further routing keys: see [`Self::write_key`].
     pub keys: &'a [u8],
 }
@@ -39,9 +39,10 @@ impl<'a> Facts<'a> {
         let mut reader = Reader(bytes);
         let Ok(flags) = reader.read::<u8>() else { return Self::default() };
         let mut number = |bit: u8| (flags >> bit & 1 == 1).then(|| reader.read().ok()).flatten();
-        let (arrived, ttl, delay, origin) = (number(0), number(1), number(2), number(3));
-        let [has_died, suspect, moved] = [HAS_DIED, SUSPECT, MOVED].map(|flag| flags & flag != 0);
-        Self { arrived, ttl, delay, origin, has_died, suspect, moved, keys: reader.0 }
+        let [arrived, ttl, delay, origin, deaths_since_move] =
+            [number(0), number(1), number(2), number(3), number(4)];
+        let (has_died, suspect) = (flags & HAS_DIED != 0, flags & SUSPECT != 0);
+        Self { arrived, ttl, delay, origin, deaths_since_move, has_died, suspect, keys: reader.0 }
     }
 
     /// Replaces the contents of `out`.
@@ -49,12 +50,10 @@ impl<'a> Facts<'a> {
     pub fn encode<'o>(&self, out: &'o mut Vec<u8>) -> &'o [u8] {
         out.clear();
         if *self != Self::default() {
-            out.push(
-                u8::from(self.has_died) * HAS_DIED
-                    + u8::from(self.suspect) * SUSPECT
-                    + u8::from(self.moved) * MOVED,
-            );
-            for (bit, number) in (0..).zip([self.arrived, self.ttl, self.delay, self.origin]) {
+            out.push(u8::from(self.has_died) * HAS_DIED + u8::from(self.suspect) * SUSPECT);
+            for (bit, number) in
+                (0..).zip([self.arrived, self.ttl, self.delay, self.origin, self.deaths_since_move])
+            {
                 if let Some(number) = number {
                     out[0] |= 1 << bit;
                     number.write(out);

@@ -264,15 +264,15 @@ proptest! {
 
     #[test]
     fn facts_come_back_from_a_stamped_run(
-        numbers: [Option<u64>; 4],
-        flags: [bool; 3],
+        numbers: [Option<u64>; 5],
+        flags: [bool; 2],
         sent_keys in vec((bytes(255), any::<bool>()), 0..3),
         parts in messages(),
     ) {
-        let ([arrived, ttl, delay, origin], [has_died, suspect, moved]) = (numbers, flags);
+        let ([arrived, ttl, delay, origin, deaths_since_move], [has_died, suspect]) = (numbers, flags);
         let (mut keys, mut buffer, mut builder) = (Vec::new(), Vec::new(), RunBuilder::default());
         sent_keys.iter().for_each(|(key, hidden)| Facts::write_key(key, *hidden, &mut keys));
-        let sent = Facts { arrived, ttl, delay, origin, has_died, suspect, moved, keys: &keys };
+        let sent = Facts { arrived, ttl, delay, origin, deaths_since_move, has_died, suspect, keys: &keys };
         let facts = sent.encode(&mut buffer);
         parts.iter().for_each(|each| builder.push(&Message { facts, ..message(each) }));
         builder.stamp(7);

@@ -26,7 +26,9 @@ pub(crate) type Key = [u64; 2];
 
 /// A dead letter or a moved message has none: it may be on its way back to a queue that has seen it.
 pub(crate) fn key_of(message: &Message<'_>) -> Option<Key> {
-    if let Facts { has_died: true, .. } | Facts { moved: true, .. } = Facts::parse(message.facts) {
+    if let Facts { has_died: true, .. } | Facts { deaths_since_move: Some(_), .. } =
+        Facts::parse(message.facts)
+    {
         return None;
     }
     let value = message.headers().get("x-deduplication-header");

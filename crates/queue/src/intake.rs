@@ -19,6 +19,18 @@ pub struct Arrival {
     pub order: u64,
     /// That of an exchange on the way.
     pub filter: Option<Filter>,
+    pub when_full: WhenFull,
+}
+
+/// What a queue at its limit does with a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenFull {
+    /// It refuses nothing, since its sender would not hear of that: when the run was routed, no
+    /// queue on its way had such a rule.
+    Take,
+    FollowRules,
+    /// Its sender keeps what is refused, so nothing is dropped or dead-lettered for it.
+    Refuse,
 }
 
 #[derive(Debug, Default)]
@@ -47,7 +59,7 @@ impl<O: Outlet> Queue<O> {
         let filters =
             SmallVec::<[_; 2]>::from_iter(arrival.filter.into_iter().chain(self.rules.filter));
         if filters.is_empty()
-            && let Some(lane) = self.lane_for_all(&arrival.parcel)
+            && let Some(lane) = self.lane_for_all(&arrival)
         {
             let ticket = self.append(lane, arrival.parcel, arrival.persistent, arrival.order, env);
             return Enqueued { ticket, refused: Vec::new() };
@@ -68,9 +80,18 @@ impl<O: Outlet> Queue<O> {
         if max == 0 { 0 } else { max.saturating_sub(message.priority()).into() }
     }
 
+    fn may_refuse(&self, arrival: &Arrival) -> bool {
+        match arrival.when_full {
+            WhenFull::Take => false,
+            WhenFull::FollowRules => self.rules.may_refuse(),
+            WhenFull::Refuse => true,
+        }
+    }
+
     /// If the run can be taken whole, and so stay shared with other queues.
-    fn lane_for_all(&self, Parcel { run, .. }: &Parcel) -> Option<u16> {
-        let fits = !self.rules.may_refuse()
+    fn lane_for_all(&self, arrival: &Arrival) -> Option<u16> {
+        let run = &arrival.parcel.run;
+        let fits = !self.may_refuse(arrival)
             || self.scale.unweighed.is_empty()
                 && self.fits(run.count().into(), run.bytes().len() as u64);
         if self.rules.max_priority == 0 {
@@ -93,7 +114,7 @@ impl<O: Outlet> Queue<O> {
             }
             let len = message.body.len() as u64;
             let mut refused =
-                self.rules.may_refuse() && !self.fits(sorted.count + 1, sorted.bytes + len);
+                self.may_refuse(arrival) && !self.fits(sorted.count + 1, sorted.bytes + len);
             if refused && self.has_takers() {
                 self.append_sorted(std::mem::take(&mut sorted), arrival, &mut enqueued, env);
                 self.dispatch(env);
@@ -101,8 +122,8 @@ impl<O: Outlet> Queue<O> {
             }
             if refused {
                 enqueued.refused.push(index);
-                if (self.rules.overflow, self.rules.disposal)
-                    == (Overflow::RefuseAndDeadLetter, Disposal::DeadLetter)
+                if (arrival.when_full, self.rules.overflow, self.rules.disposal)
+                    == (WhenFull::FollowRules, Overflow::RefuseAndDeadLetter, Disposal::DeadLetter)
                 {
                     turned_away.add_stranger(&message);
                 }

@@ -35,7 +35,7 @@ pub use dedup::MAX_KEYS;
 pub use departures::{Departure, Farewell};
 pub use dispatch::{Delivery, Outlet};
 pub use figures::{Counters, Figures};
-pub use intake::{Arrival, Enqueued};
+pub use intake::{Arrival, Enqueued, WhenFull};
 use leveret_storage::{Lanes, Log, QueueId, SeqSet, Word, lane_of};
 pub use paging::LoadRequest;
 pub use rules::{Disposal, Filter, Lapse, Overflow, Retry, Rules};

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use leveret_message::{Table, TableRef};
+use leveret_message::{Table, TableRef, Value};
 
 use crate::refusal::check_length;
 use crate::routing::{headers, spread};
@@ -189,7 +189,8 @@ impl<'a> Scope<'a> {
         spec.apply_default_type(vhost.spec.default_queue_type.as_deref());
         arguments::queue::check(resource, &spec)?;
         self.authorize_overflow(resource, spec.dead_letter_exchange())?;
-        if let Some(limit) = vhost.spec.limits.reached(LimitKind::Queues, vhost.queues.len()) {
+        let limit = vhost.spec.limits.reached(LimitKind::Queues, vhost.queues.len());
+        if let Some(limit) = limit.filter(|_| self.client != Owner::IMPORT) {
             return Err(RefusalKind::PreconditionFailed.because(format_args!(
                 "cannot declare queue '{name}': queue limit in vhost '{}' ({limit}) is reached",
                 vhost.name
@@ -225,10 +226,15 @@ impl<'a> Scope<'a> {
     }
 
     fn binding(self, destination: Destination, request: BindingRequest<'_>) -> Binding {
+        // JSON has one kind of integer, and an export must find the bindings that it came from.
+        let widened = request
+            .arguments
+            .iter()
+            .map(|(key, value)| (key, value.as_integer().map_or(value, Value::I64)));
         Binding {
             destination,
             key: request.key.into(),
-            arguments: Table::sorted(request.arguments),
+            arguments: Table::sorted(Table::from_iter(widened).view()),
         }
     }
 

@@ -17,6 +17,11 @@ pub type Name = Arc<str>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Owner(pub u64);
 
+impl Owner {
+    /// No connection. A limit on queues does not hold it up, since an export may be over its limit.
+    pub const IMPORT: Self = Self(0);
+}
+
 /// One named `Set…` removes what it is given no value for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {

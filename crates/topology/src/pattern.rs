@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use fancy_regex::{Regex, RegexBuilder};
+use fancy_regex::{BytesMode, Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 const MAX_LEN: usize = 8192;
@@ -33,7 +33,7 @@ impl Pattern {
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        let matches = |regex: &Arc<Regex>| regex.is_match(name).unwrap_or(false);
+        let matches = |regex: &Arc<Regex>| regex.is_match(name.as_bytes()).unwrap_or(false);
         self.regex.as_ref().is_ok_and(|regex| regex.as_ref().is_none_or(matches))
     }
 }
@@ -44,6 +44,12 @@ impl<T: Into<Arc<str>> + AsRef<str>> From<T> for Pattern {
             "" | ".*" | "^.*" | "^.*$" => Ok(None),
             text if text.len() > MAX_LEN => Err(format!("it is over {MAX_LEN} bytes long")),
             text => RegexBuilder::new(text)
+                // Bytes, as in RabbitMQ: Unicode classes are wider, and far larger to compile.
+                .bytes_mode(if text.is_ascii() {
+                    BytesMode::Ascii
+                } else {
+                    BytesMode::UnicodeBytes
+                })
                 .backtrack_limit(MAX_BACKTRACKS)
                 .delegate_size_limit(MAX_COMPILED_BYTES)
                 .build()
@@ -63,5 +69,25 @@ impl From<Pattern> for String {
 impl fmt::Debug for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.text.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_that_people_write_match_as_in_rabbitmq() {
+        let cases = [
+            (r"^[\w.-]{1,255}$", "a.b-c", "订单"),
+            (r"^(?!amq\.).*", "订单", "amq.topic"),
+            (r"^[订单]+\..$", "单订.a", "订.ab"),
+            (r"^[^.]+\.\d+$", "订单.17", "a.b.17"),
+        ];
+        for (text, taken, left) in cases {
+            let pattern = Pattern::from(text);
+            assert_eq!(pattern.check(), Ok(()));
+            assert_eq!([taken, left].map(|name| pattern.matches(name)), [true, false], "{text}");
+        }
     }
 }

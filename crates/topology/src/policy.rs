@@ -152,17 +152,26 @@ impl Policy {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Policies {
     pub by_name: BTreeMap<Name, Arc<Policy>>,
-    /// Those for queues, and those for exchanges, highest priority first.
+    /// Those for queues, and those for exchanges, highest priority first and then by name.
     ranked: [Vec<Arc<Policy>>; 2],
 }
 
 impl Policies {
-    pub fn rank(&mut self) {
-        let mut all = Vec::from_iter(self.by_name.values().cloned());
-        all.sort_by_key(|policy| std::cmp::Reverse(policy.priority));
-        let for_queues = all.iter().filter(|policy| policy.suits_queues()).cloned().collect();
-        all.retain(|policy| matches!(policy.apply_to, ApplyTo::All | ApplyTo::Exchanges));
-        self.ranked = [for_queues, all];
+    /// Returns the policy that it replaces.
+    pub fn set(&mut self, name: &Name, policy: Option<Arc<Policy>>) -> Option<Arc<Policy>> {
+        let old = self.by_name.remove(name);
+        if let Some(old) = &old {
+            self.ranked.iter_mut().for_each(|ranked| ranked.retain(|each| !Arc::ptr_eq(each, old)));
+        }
+        let Some(new) = policy else { return old };
+        let suits = [new.suits_queues(), matches!(new.apply_to, ApplyTo::All | ApplyTo::Exchanges)];
+        for (ranked, _) in self.ranked.iter_mut().zip(suits).filter(|(_, suits)| *suits) {
+            let at = ranked
+                .partition_point(|each| (new.priority, &each.name) < (each.priority, &new.name));
+            ranked.insert(at, new.clone());
+        }
+        self.by_name.insert(name.clone(), new);
+        old
     }
 
     pub fn for_queue(&self, name: &str) -> Option<Arc<Policy>> {

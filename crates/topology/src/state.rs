@@ -267,9 +267,7 @@ impl Topology {
         let vhost = self.vhosts.get_mut(vhost)?;
         let policies = &mut vhost.policies[kind as usize];
         self.weight += stored_weight(policy.as_ref());
-        self.weight -=
-            stored_weight(set(&mut policies.by_name, name.clone(), policy.clone()).as_ref());
-        policies.rank();
+        self.weight -= stored_weight(policies.set(&name, policy.clone()).as_ref());
         // Only what it had, or now matches, can change.
         let concerns = |object: &str, current: &Option<Arc<Policy>>| {
             current.as_ref().is_some_and(|current| current.name == name)

@@ -115,7 +115,8 @@ impl Client {
     }
 
     /// Sends a message from a queue on to `exchange` with `key`, whatever it shows, and returns
-    /// whether it goes anywhere. It keeps its properties and its history.
+    /// whether it goes anywhere. It keeps its properties and its history. A full queue refuses it,
+    /// whatever its rules, and so anything else in the same batch.
     pub fn republish(
         &mut self,
         message: &Message<'_>,
@@ -126,9 +127,15 @@ impl Client {
             &self.definitions.get_or_insert_with(|| self.broker.definitions.read_arc()).topology;
         let properties = Properties::parse(message.properties).unwrap_or_default();
         let route = self.router.route(topology, &self.vhost, exchange, &[key], &properties)?;
-        let facts = Facts { moved: true, origin: None, keys: &[], ..Facts::parse(message.facts) };
+        let facts = Facts {
+            deaths_since_move: Some(0),
+            origin: None,
+            keys: &[],
+            ..Facts::parse(message.facts)
+        };
         let message =
             Message { facts: Outgoing::facts_for(route, facts, &mut self.facts), ..*message };
+        self.outgoing.is_move = true;
         // With no keys it cannot pass for a direct reply, which might never be read.
         Ok(self.outgoing.add(route, &[], properties.is_persistent(), &message, token, 0))
     }

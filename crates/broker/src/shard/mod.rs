@@ -89,6 +89,8 @@ impl Shard {
         for command in commands {
             self.handle(command);
             if self.finished {
+                // A command that came too late may hold the log.
+                self.broker.shards[self.index].close();
                 return Poll::Ready(());
             }
         }

@@ -10,12 +10,10 @@ use leveret_topology::HashAlgorithm;
 use serde_json::Value;
 use twox_hash::XxHash3_64;
 
-use super::{import, read};
+use super::import::{DIGEST, import};
+use super::read;
 use crate::fault::Fault;
 use crate::fields;
-
-/// The global parameter that says what was last imported at a start.
-pub(super) const DIGEST: &str = "imported_definition_hash_value";
 
 pub struct Files {
     documents: Vec<(PathBuf, Value)>,
@@ -38,6 +36,7 @@ impl Files {
                 path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
             });
             paths.sort();
+            paths.first().ok_or_else(|| in_file(path, "it has no .json file"))?;
         }
         let (mut documents, mut hasher) = (Vec::new(), XxHash3_64::new());
         for path in paths {
@@ -60,17 +59,20 @@ impl Files {
         if skip_if_unchanged && last.as_deref() == Some(&self.digest.to_string()) {
             return Ok(Ticket::default());
         }
+        let mut said = Vec::new();
         let outcome = broker.edit_whole(&Principal::Node, |editor| {
+            said.clear();
             for (path, document) in &self.documents {
                 let notices = import(editor, document, None, usual_hash)
                     .map_err(|fault| Fault::bad(in_file(path, fault.reason)))?;
-                notices.iter().for_each(|notice| tracing::warn!("{}: {notice}", path.display()));
+                said.extend(notices.iter().map(|notice| format!("{}: {notice}", path.display())));
             }
             match skip_if_unchanged {
                 true => read::put_global_parameter(editor, DIGEST, Some(&self.digest)).map(drop),
                 false => Ok(()),
             }
         });
+        said.iter().for_each(|notice| tracing::warn!("{notice}"));
         outcome.map_err(|fault| fault.reason)
     }
 }

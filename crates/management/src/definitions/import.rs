@@ -21,8 +21,10 @@ const SECTIONS: [&str; 10] = [
     "exchanges",
     "bindings",
 ];
+/// The global parameter that says what was last imported at a start.
+pub(super) const DIGEST: &str = "imported_definition_hash_value";
 /// These describe the node that made the export.
-const FOREIGN_PARAMETERS: [&str; 2] = ["internal_cluster_id", super::boot::DIGEST];
+const FOREIGN_PARAMETERS: [&str; 2] = ["internal_cluster_id", DIGEST];
 
 struct Import<'a, 'e> {
     editor: &'a mut Editor<'e>,
@@ -38,10 +40,19 @@ pub(crate) fn import(
     into: Option<&str>,
     usual_hash: HashAlgorithm,
 ) -> Result<Vec<String>, Fault> {
-    let document =
-        Fields::of(document).ok_or_else(|| Fault::bad("definitions must be a JSON object"))?;
+    let document = Fields::of(document)
+        .filter(|_| document.is_object())
+        .ok_or_else(|| Fault::bad("definitions must be a JSON object"))?;
     let mut import = Import { editor, into, usual_hash, notices: Vec::new() };
-    for section in &SECTIONS[if into.is_some() { 5 } else { 0 }..] {
+    let sections = &SECTIONS[if into.is_some() { 5 } else { 0 }..];
+    for (key, items) in document.iter().filter(|(key, _)| !sections.contains(&&***key)) {
+        if items.as_array().is_some_and(|items| !items.is_empty()) {
+            import
+                .notices
+                .push(format!("left out '{key}', which is not one of {}", sections.join(", ")));
+        }
+    }
+    for section in sections {
         for (index, item) in document.list(section)?.iter().enumerate() {
             let fields = Fields::of(item).ok_or_else(|| Fault::bad("it must be an object"));
             fields.and_then(|fields| import.add(section, fields)).map_err(|fault| {
@@ -103,7 +114,16 @@ impl Import<'_, '_> {
                     fields.routing_key()?.unwrap_or_default(),
                     fields.table("arguments")?,
                 );
-                if !source.is_empty() {
+                let exists = |vhost| {
+                    editor
+                        .topology()
+                        .vhost(vhost)
+                        .is_some_and(|it| it.exchanges.contains_key(source))
+                };
+                if source.starts_with("amq.rabbitmq.") && !exists(vhost()?) {
+                    self.notices
+                        .push(format!("left out a binding from '{source}', which is not here"));
+                } else if !source.is_empty() {
                     editor.declare(vhost()?, |scope| {
                         scope.bind(BindingRequest { source, to, key, arguments: arguments.view() })
                     })?;

@@ -111,6 +111,6 @@ pub async fn put(call: Call) -> Answer {
 pub async fn delete(call: Call) -> Answer {
     find(&call).ok_or_else(Fault::not_found)?;
     let mut session = Session::open(&call)?;
-    session.client.delete_exchange(call.exchange("exchange"), call.query.flag("if-unused"))?;
+    session.client.delete_exchange(call.exchange("exchange"), call.query.guard("if-unused"))?;
     session.sync().await.and(done())
 }

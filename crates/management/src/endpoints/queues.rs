@@ -167,8 +167,8 @@ pub async fn delete(call: Call) -> Answer {
     let (mut session, query) = (Session::open(&call)?, &call.query);
     session.client.request_delete_queue(
         call.path("queue"),
-        query.flag("if-unused"),
-        query.flag("if-empty"),
+        query.guard("if-unused"),
+        query.guard("if-empty"),
     )?;
     session.reply().await.and(done())
 }

@@ -118,7 +118,14 @@ impl Rig {
         }
         let body_bytes = builder.body_bytes();
         let parcel = Parcel { timed: builder.is_timed(), run: builder.finish(), shared: None };
-        let arrival = Arrival { parcel, persistent, body_bytes, order: 0, filter: None };
+        let arrival = Arrival {
+            parcel,
+            persistent,
+            body_bytes,
+            order: 0,
+            filter: None,
+            when_full: crate::WhenFull::FollowRules,
+        };
         self.queue.enqueue(arrival, &mut self.env).refused
     }
 
