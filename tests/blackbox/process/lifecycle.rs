@@ -19,8 +19,11 @@ fn failed_start(config: &str, data_dir: &Path) -> String {
 #[test]
 fn the_broker_says_where_it_listens_and_keeps_its_data() {
     let server = Server::start("");
-    let listening = format!("AMQP 0-9-1 listening on {}", server.address);
-    assert_eq!(server.banner, [listening, format!("Data in {}", server.data_dir().display())]);
+    let [amqp, api, metrics, data] = &server.banner[..] else { panic!("{:?}", server.banner) };
+    assert_eq!(*amqp, format!("AMQP 0-9-1 listening on {}", server.address));
+    assert!(api.starts_with("HTTP API listening on 127.0.0.1:"), "{api}");
+    assert!(metrics.starts_with("Prometheus listening on 127.0.0.1:"), "{metrics}");
+    assert_eq!(*data, format!("Data in {}", server.data_dir().display()));
     assert!(server.data_dir().is_dir());
 
     let (_, start) = server.login().greet();
