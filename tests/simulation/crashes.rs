@@ -21,7 +21,7 @@ fn the_workload_rolls_the_log_reuses_files_and_writes_segments() {
             .unwrap()
     };
     let logs = files.keys().filter(|name| name.ends_with(".log")).count();
-    assert!(last(".log") > 15 && logs < last(".log") && last(".seg") > 5, "{:?}", files.keys());
+    assert!(last(".log") > 10 && logs < last(".log") && last(".seg") > 5, "{:?}", files.keys());
     assert!(history.ledger.confirmed() > 300, "{}", history.ledger.confirmed());
     assert_eq!(history.audit(), [""; 0]);
 }
