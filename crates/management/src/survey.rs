@@ -8,8 +8,8 @@ use foldhash::HashMap;
 use leveret_broker::{Census, ConnectionRecord, Count, Counters, Counts, Figures, Name};
 use leveret_topology::{QueueEntry, Traffic, Vhost};
 
-use crate::Management;
 use crate::history::{Group, INTERVAL, Subject};
+use crate::{Management, Vitals};
 
 pub(crate) type Queue = (Arc<QueueEntry>, Figures);
 
@@ -106,8 +106,7 @@ impl Management {
         self.measure(self.broker.inspect(|topology| topology.queues().cloned().collect())).await
     }
 
-    pub(crate) fn vitals(&self) -> [u64; 4] {
-        let vitals = self.host.vitals();
+    pub(crate) fn usage(&self, vitals: Vitals) -> [u64; 4] {
         [vitals.memory_used, vitals.files_used, vitals.sockets_used, self.broker.space.free()]
     }
 
@@ -146,7 +145,7 @@ impl Management {
             record(Subject::Node, Group::Depths, &all_depths);
             record(Subject::Node, Group::Traffic, &traffic(&census.totals));
             record(Subject::Node, Group::Churn, &census.churn);
-            record(Subject::Node, Group::Vitals, &self.vitals());
+            record(Subject::Node, Group::Vitals, &self.usage(self.host.vitals()));
             for (entry, figures) in queues {
                 record(Subject::Queue(entry.id), Group::Depths, &depths(figures));
                 record(Subject::Queue(entry.id), Group::Traffic, &queue_traffic(&figures.counters));

@@ -68,6 +68,13 @@ impl Hosted {
         }))
     }
 
+    /// Notes it, once, for the advance at the end of this round.
+    pub(super) fn touch(&mut self, id: QueueId, touched: &mut Vec<QueueId>) {
+        if !std::mem::replace(&mut self.touched, true) {
+            touched.push(id);
+        }
+    }
+
     pub(super) fn amend(&mut self, charter: Charter, settings: &Settings, env: &Surroundings) {
         self.queue.set_rules(charter.rules(settings), env);
         (self.entry, self.has_dropped) = (charter.0, false);

@@ -36,9 +36,8 @@ impl Shard {
         let mut unwritten = Vec::new();
         for (&id, hosted) in &mut self.queues {
             hosted.queue.evict_written();
-            if hosted.queue.spill_timers(&self.env) && !std::mem::replace(&mut hosted.touched, true)
-            {
-                self.touched.push(id);
+            if hosted.queue.spill_timers(&self.env) {
+                hosted.touch(id, &mut self.touched);
             }
             unwritten.extend(hosted.queue.unwritten().map(|(arrival, first)| (arrival, id, first)));
         }

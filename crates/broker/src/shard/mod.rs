@@ -312,8 +312,6 @@ fn touch<'a>(
     id: QueueId,
 ) -> Option<&'a mut Queue<Link>> {
     let hosted = queues.get_mut(&id)?;
-    if !std::mem::replace(&mut hosted.touched, true) {
-        touched.push(id);
-    }
+    hosted.touch(id, touched);
     Some(&mut hosted.queue)
 }

@@ -35,9 +35,7 @@ impl Shard {
             let Some(hosted) = self.queues.get_mut(&id).filter(|hosted| !hosted.is_deleted) else {
                 continue;
             };
-            if !std::mem::replace(&mut hosted.touched, true) {
-                self.touched.push(id);
-            }
+            hosted.touch(id, &mut self.touched);
             behind = behind.or(hosted.is_behind.then_some(id));
             self.routed += u64::from(arrival.parcel.run.count());
             let enqueued =

@@ -174,7 +174,7 @@ fn describe(call: &Call) -> Result<Value, Fault> {
         "auth_mechanisms": described(api.options.mechanisms.iter().map(|name| (&**name, true)), "login"),
         "contexts": contexts(api),
     });
-    charts.put(&mut out, &[Subject::Node], Group::Vitals, &api.vitals());
+    charts.put(&mut out, &[Subject::Node], Group::Vitals, &api.usage(vitals));
     charts.put(&mut out, &[Subject::Node], Group::Churn, &broker.census().churn);
     Ok(out)
 }
