@@ -300,6 +300,22 @@ class AtBoot(Case):
                 self.assertEqual(part_about("shop", export), part_about("shop", whole))
                 self.assertEqual(pick(export["users"]), ["shop"], "there must be no guest")
 
+    def test_an_unchanged_file_is_skipped_only_when_asked(self) -> None:
+        file = self.directory / "all.json"
+        whole = document("shop")
+        whole["users"][0]["tags"] = ["administrator"]
+        for skip, status in ("true", 404), ("false", 200):
+            file.write_text(json.dumps(whole | {"vhosts": [*whole["vhosts"], {"name": "spare"}]}))
+            settings = f"load_definitions = {file}\ndefinitions.skip_if_unchanged = {skip}"
+            with self.subTest(skip), fresh_node(settings) as (node, addresses):
+                Http(addresses.http, "shop").succeed("DELETE", "vhosts/spare")
+                node.stop()
+                api = Http(node.start().http, "shop")
+                self.assertEqual(api.send("GET", "vhosts/spare").status, status)
+                node.stop()
+                file.write_text(json.dumps(whole | {"vhosts": [*whole["vhosts"], {"name": "new"}]}))
+                self.assertEqual(Http(node.start().http, "shop").get("vhosts/new")["name"], "new")
+
     def test_a_bad_file_stops_the_start(self) -> None:
         file = self.directory / "bad.json"
         orphan = json.dumps({"queues": [{"vhost": "nowhere", "name": "q"}]})
