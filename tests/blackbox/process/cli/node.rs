@@ -1,6 +1,7 @@
 //! Finding, checking, starting and stopping a node.
 
 use std::fs;
+use std::io::{Read, Write};
 
 use super::*;
 use crate::process::tunnel::{Authority, Identity};
@@ -93,15 +94,46 @@ fn a_url_reaches_a_node_with_a_login_that_is_never_shown() {
     "#);
 }
 
-#[test]
-fn https_trusts_only_the_given_authority() {
+/// The settings of a TLS listener in `section`, its files and who signed its certificate.
+fn secured(section: &str) -> (String, TempDir, Authority) {
     let (files, authority) = (TempDir::new().unwrap(), Authority::new("root"));
     let Identity { chain, key } = authority.issue("server");
-    let mut config = String::from("management.ssl.ip = 127.0.0.1\nmanagement.ssl.port = 0\n");
+    let mut config = format!("{section}.ssl.ip = 127.0.0.1\n{section}.ssl.port = 0\n");
     for (option, text) in [("certfile", chain), ("keyfile", key)] {
         fs::write(files.path().join(option), text).unwrap();
-        config += &format!("management.ssl.{option} = {}\n", files.path().join(option).display());
+        config += &format!("{section}.ssl.{option} = {}\n", files.path().join(option).display());
     }
+    (config, files, authority)
+}
+
+#[test]
+fn metrics_are_served_over_tls() {
+    let (config, _files, authority) = secured("prometheus");
+    let (_server, shell) = start(&config);
+    let socket = std::net::TcpStream::connect(shell.listener("https/prometheus").unwrap()).unwrap();
+    let trust = authority.client(None, rustls::ALL_VERSIONS).into();
+    let session = rustls::ClientConnection::new(trust, "127.0.0.1".try_into().unwrap()).unwrap();
+    let mut stream = rustls::StreamOwned::new(session, socket);
+    stream
+        .write_all(b"GET /metrics HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n")
+        .unwrap();
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).unwrap();
+    assert!(reply.starts_with("HTTP/1.1 200") && reply.contains("rabbitmq_connections"), "{reply}");
+}
+
+#[test]
+fn completions_name_the_commands() {
+    let home = TempDir::new().unwrap();
+    for kind in ["bash", "zsh", "fish"] {
+        let script = Shell::new(home.path()).run(&format!("leveret completions {kind}"));
+        assert!(script.contains("check-config") && script.contains("consume"), "{script}");
+    }
+}
+
+#[test]
+fn https_trusts_only_the_given_authority() {
+    let (config, _files, authority) = secured("management");
     let (_server, shell) = start(&config);
     let url = format!("https://{}", shell.listener("https").unwrap());
     fs::write(shell.home.path().join("ca.pem"), authority.pem).unwrap();
